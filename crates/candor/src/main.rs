@@ -1,0 +1,40 @@
+//! The command line: arguments, wiring and output.
+
+mod commands;
+mod failure;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::commands::Command;
+use crate::failure::Failure;
+
+/// Runs functions on a laptop and on Kubernetes, and says why something is stuck.
+#[derive(Parser)]
+#[command(name = "candor", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+fn main() -> ExitCode {
+    match run(Arguments::parse().command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => failure.report(),
+    }
+}
+
+fn run(command: Command) -> Result<(), Failure> {
+    // This fails only when a provider is installed already, which is as good.
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(|error| Failure::unable(format!("cannot start the I/O runtime: {error}")))?;
+    let outcome = runtime.block_on(command.run());
+    // A blocked name lookup must not delay the exit.
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,1 @@
+//! Reads manifests into typed objects, with the line of every mistake.

@@ -1,0 +1,1 @@
+//! Puts a function's code, interpreter and dependencies on disk.

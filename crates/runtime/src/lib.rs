@@ -1,0 +1,1 @@
+//! Candor's HTTP front and its pool of language workers.

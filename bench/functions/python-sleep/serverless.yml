@@ -1,0 +1,9 @@
+service: bench
+
+provider:
+  name: kubeless
+  runtime: ${env:BENCH_RUNTIME}
+
+functions:
+  sleep:
+    handler: handler.sleep

@@ -1,0 +1,13 @@
+service: hello-python
+
+provider:
+  name: kubeless
+  runtime: python3.12
+
+functions:
+  hello:
+    handler: handler.hello
+    events:
+      - http:
+          path: /hello
+      - schedule: "*/5 * * * *"

@@ -1,5 +1,23 @@
 //! The kinds that Candor serves, with their defaults and validation.
 
+mod decode;
+mod function;
+mod kind;
+mod names;
+mod problem;
+mod quantity;
+mod schedule;
+mod schema;
 mod text;
+mod trigger;
 
+pub use decode::{Decoded, decode, is_claimed};
+pub use function::{
+    Archive, ContentError, ContentType, Encoding, FunctionSpec, Language, Runtime, RuntimeError,
+    checksum,
+};
+pub use kind::{CronJobTrigger, Function, HttpTrigger, Kind, Names, Object, Served};
+pub use problem::{FieldPath, Problem, Severity, Step, nearest, quoted};
+pub use quantity::{Quantity, QuantityError};
 pub use text::printable;
+pub use trigger::{CronJobTriggerSpec, HttpTriggerSpec};

@@ -1,0 +1,182 @@
+//! The rules of a Function that go beyond types.
+
+use serde_json::Value;
+
+use super::{ContentError, FunctionSpec, LONGEST_TIMEOUT, Runtime, parse_timeout};
+use crate::decode::{Spec, missing};
+use crate::{FieldPath, Problem, Quantity, names, quoted};
+
+impl Spec for FunctionSpec {
+    const NAME: names::Rule = names::FUNCTION;
+
+    fn validate(&self, problems: &mut Vec<Problem>) {
+        if self.image().is_none() {
+            problems.extend(self.check_runtime());
+            problems.extend(self.check_handler());
+            problems.extend(self.check_content().err());
+        }
+        problems.extend(self.check_timeout());
+        self.check_container(problems);
+        self.check_ports(problems);
+    }
+}
+
+impl FunctionSpec {
+    fn check_runtime(&self) -> Option<Problem> {
+        const PATH: &str = "spec.runtime";
+        const HINT: &str = "name a Python or Node runtime, such as python3.12 or nodejs22";
+        match self.runtime.parse::<Runtime>() {
+            _ if self.runtime.is_empty() => Some(missing(PATH, HINT)),
+            Err(error) => Some(Problem::error(PATH, error).hint(HINT)),
+            Ok(runtime) => runtime.is_retired().then(|| {
+                let language = runtime.language;
+                Problem::warning(
+                    PATH,
+                    format!("the runtime {runtime} is retired, so the default {language} is used"),
+                )
+                .hint("name a current one: Python 3.7 or later, or Node 18 or later")
+            }),
+        }
+    }
+
+    fn check_handler(&self) -> Option<Problem> {
+        const PATH: &str = "spec.handler";
+        const HINT: &str = "write `module.function` with one dot: `app.reply` is the function reply in app.py or app.js";
+        if self.handler.is_empty() {
+            return Some(missing(PATH, HINT));
+        }
+        let is_word = |word: &str| {
+            !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "_-$".contains(c))
+        };
+        let handler = quoted(&self.handler);
+        if !self.module().split('/').all(is_word) || !is_word(self.handler_name()) {
+            return Some(Problem::error(PATH, format!("{handler} is not a handler")).hint(HINT));
+        }
+        let is_one_file = self.parse_content_type().is_ok_and(|content| content.archive.is_none());
+        (is_one_file && self.module().contains('/')).then(|| {
+            Problem::error(
+                PATH,
+                format!("the handler {handler} names a folder, but the code is one file"),
+            )
+            .hint("leave the folder out")
+        })
+    }
+
+    fn check_content(&self) -> Result<(), Problem> {
+        const PATH: &str = "spec.function";
+        if self.function.trim().is_empty() {
+            return Err(missing(
+                PATH,
+                "give the code, or an image for the first container of `deployment`",
+            ));
+        }
+        let content = self.content().map_err(|error| match error {
+            ContentError::Type(_) => Problem::error("spec.function-content-type", error)
+                .hint("write text, base64 or url; the last two may add +zip or +compressedtar, and then +deps"),
+            _ => Problem::error(PATH, error).hint("encode it again, or use the content type text"),
+        })?;
+        self.check_checksum_form()?;
+        match content {
+            Some(bytes) => self.verify(&bytes).map_err(|error| {
+                Problem::error("spec.checksum", error)
+                    .hint("if the code was changed on purpose, update the checksum or remove it")
+            }),
+            None if is_web_address(self.function.trim()) => Ok(()),
+            // The address is not quoted, since it may hold a token.
+            None => Err(Problem::error(PATH, "`function` is not an http or https URL")
+                .hint("give the address of the code, or change `function-content-type`")),
+        }
+    }
+
+    fn check_checksum_form(&self) -> Result<(), Problem> {
+        let is_digest =
+            |digits: &str| digits.len() == 64 && digits.bytes().all(|b| b.is_ascii_hexdigit());
+        match &self.checksum {
+            Some(checksum) if !checksum.strip_prefix("sha256:").is_some_and(is_digest) => {
+                Err(Problem::error(
+                    "spec.checksum",
+                    format!("{} is not a SHA-256 checksum", quoted(checksum)),
+                )
+                .hint("write `sha256:` and the 64 digits that sha256sum prints"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_timeout(&self) -> Option<Problem> {
+        let timeout = self.timeout.as_deref().filter(|text| parse_timeout(text).is_none())?;
+        let hint = format!(
+            "write seconds without a unit, above 0 and up to {}",
+            LONGEST_TIMEOUT.as_secs()
+        );
+        Some(
+            Problem::error("spec.timeout", format!("{} is not a timeout", quoted(timeout)))
+                .hint(hint),
+        )
+    }
+
+    fn check_container(&self, problems: &mut Vec<Problem>) {
+        let path = FieldPath::from("spec.deployment.spec.template.spec.containers").index(0);
+        let container = self.container();
+        for (index, variable) in container.env.iter().flatten().enumerate() {
+            let (name, path) = (&variable.name, path.key("env").index(index));
+            if name.is_empty() || name.contains(|c: char| c == '=' || !matches!(c, ' '..='~')) {
+                // Not quoted: `NAME=value` is the usual mistake, and the value may be secret.
+                problems.push(
+                    Problem::error(path.key("name"), "an environment variable has no usable name")
+                        .hint("give it a `name` in ASCII without `=`, and a separate `value`"),
+                );
+            } else if variable.value.as_ref().is_some_and(|value| value.contains('\0')) {
+                problems.push(
+                    Problem::error(
+                        path.key("value"),
+                        format!("the variable {} holds a NUL character", quoted(name)),
+                    )
+                    .hint("encode binary values, for example as base64"),
+                );
+            }
+        }
+        let resources = container.resources.unwrap_or_default();
+        for (resource, request) in resources.requests.iter().flatten() {
+            let Some(limit) = resources.limits.as_ref().and_then(|limits| limits.get(resource))
+            else {
+                continue;
+            };
+            if request.0.parse::<Quantity>().ok() > limit.0.parse().ok() {
+                let message = format!(
+                    "the request for {} is above its limit: {} against {}",
+                    quoted(resource),
+                    request.0,
+                    limit.0
+                );
+                let path = path.key("resources").key("requests").key(resource);
+                problems.push(
+                    Problem::error(path, message).hint("lower the request or raise the limit"),
+                );
+            }
+        }
+    }
+
+    fn check_ports(&self, problems: &mut Vec<Problem>) {
+        let ports = self.service.as_ref().and_then(|service| service["ports"].as_array());
+        for (index, port) in ports.into_iter().flatten().enumerate() {
+            // Go clients send 0 for a target port that is not set.
+            for (key, least) in [("port", 1), ("targetPort", 0)] {
+                if let Some(number) = port.get(key).and_then(Value::as_i64)
+                    && !(least..=65535).contains(&number)
+                {
+                    let path = FieldPath::from("spec.service.ports").index(index).key(key);
+                    problems.push(
+                        Problem::error(path, format!("{number} is not a port"))
+                            .hint("choose one from 1 to 65535"),
+                    );
+                }
+            }
+        }
+    }
+}
+
+fn is_web_address(text: &str) -> bool {
+    let rest = text.strip_prefix("https://").or(text.strip_prefix("http://"));
+    rest.is_some_and(|rest| !rest.is_empty() && !rest.contains(char::is_whitespace))
+}

@@ -1,0 +1,111 @@
+//! Kubernetes's rules for names, labels and annotations.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+use crate::decode::missing;
+use crate::{FieldPath, Problem, quoted};
+
+pub(crate) struct Rule {
+    allows: fn(&str) -> bool,
+    what: &'static str,
+    hint: &'static str,
+}
+
+pub(crate) const SUBDOMAIN: Rule = Rule {
+    allows: is_subdomain,
+    what: "name",
+    hint: "use up to 253 lowercase letters, digits, `-` and `.`, with a letter or digit at each end",
+};
+
+pub(crate) const FUNCTION: Rule = Rule {
+    allows: |name| is_label(name) && name.starts_with(|c: char| c.is_ascii_lowercase()),
+    what: "function name",
+    hint: "it also names a Service: use up to 63 lowercase letters, digits and `-`, starting with a letter",
+};
+
+/// Gateways read `namespace/name` and `name@provider` as references that leave the namespace.
+pub(crate) const SECRET: Rule = Rule {
+    allows: is_subdomain,
+    what: "Secret name",
+    hint: "name a Secret in the trigger's own namespace, in lowercase letters, digits, `-` and `.`",
+};
+
+pub(crate) const HOST: Rule = Rule {
+    allows: |host| {
+        is_subdomain(host.strip_prefix("*.").unwrap_or(host))
+            && host.parse::<std::net::Ipv4Addr>().is_err()
+    },
+    what: "host name",
+    hint: "write a lowercase DNS name such as api.example.com: no scheme, port, path or IP address",
+};
+
+const NAMESPACE: Rule = Rule {
+    allows: is_label,
+    what: "namespace",
+    hint: "use up to 63 lowercase letters, digits and `-`, with a letter or digit at each end",
+};
+
+const KEY: Rule = Rule {
+    allows: |key| match key.split_once('/') {
+        Some((prefix, name)) => is_subdomain(prefix) && is_word(name),
+        None => is_word(key),
+    },
+    what: "key",
+    hint: "use up to 63 letters, digits, `-`, `_` and `.`, after an optional prefix such as example.com/",
+};
+
+const LABEL_VALUE: Rule = Rule {
+    allows: |value| value.is_empty() || is_word(value),
+    what: "label value",
+    hint: "use up to 63 letters, digits, `-`, `_` and `.`, or make it an annotation",
+};
+
+impl Rule {
+    pub(crate) fn check(&self, path: impl Into<FieldPath>, name: &str) -> Option<Problem> {
+        let problem =
+            || Problem::error(path, format!("{} is not a valid {}", quoted(name), self.what));
+        (!(self.allows)(name)).then(|| problem().hint(self.hint))
+    }
+}
+
+pub(crate) fn validate_metadata(metadata: &ObjectMeta, rule: &Rule, problems: &mut Vec<Problem>) {
+    problems.extend(match &metadata.name {
+        Some(name) => rule.check("metadata.name", name),
+        None => Some(missing("metadata.name", "give the object a name")),
+    });
+    if let Some(namespace) = metadata.namespace.as_ref().filter(|name| !name.is_empty()) {
+        problems.extend(NAMESPACE.check("metadata.namespace", namespace));
+    }
+    for (key, value) in metadata.labels.iter().flatten() {
+        let path = FieldPath::from("metadata.labels").key(key);
+        problems.extend(KEY.check(path.clone(), key));
+        problems.extend(LABEL_VALUE.check(path, value));
+    }
+    for (key, _) in metadata.annotations.iter().flatten() {
+        // Unlike a label's, an annotation's prefix may have capitals.
+        let path = FieldPath::from("metadata.annotations").key(key);
+        problems.extend(KEY.check(path, &key.to_ascii_lowercase()));
+    }
+}
+
+fn is_label(name: &str) -> bool {
+    name.len() <= 63 && is_dns_part(name)
+}
+
+fn is_subdomain(name: &str) -> bool {
+    name.len() <= 253 && name.split('.').all(is_dns_part)
+}
+
+fn is_dns_part(part: &str) -> bool {
+    has_plain_ends(part) && part.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+}
+
+fn is_word(word: &str) -> bool {
+    let is_allowed = |b: u8| b.is_ascii_alphanumeric() || b"-_.".contains(&b);
+    word.len() <= 63 && has_plain_ends(word) && word.bytes().all(is_allowed)
+}
+
+fn has_plain_ends(word: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_alphanumeric();
+    word.starts_with(is_plain) && word.ends_with(is_plain)
+}

@@ -1,0 +1,151 @@
+//! What calls a function: a route or a schedule.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::decode::{Spec, missing, non_empty};
+use crate::schedule::Schedule;
+use crate::{Problem, names, quoted};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct HttpTriggerSpec {
+    pub function_name: String,
+    /// Without one, every host matches.
+    #[serde(deserialize_with = "non_empty", skip_serializing_if = "Option::is_none")]
+    pub host_name: Option<String>,
+    /// As written, with or without the leading slash.
+    #[serde(deserialize_with = "non_empty", skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
+    /// The ingress class.
+    #[serde(deserialize_with = "non_empty", skip_serializing_if = "Option::is_none")]
+    pub gateway: Option<String>,
+    /// Whether to get a certificate by ACME.
+    pub tls: bool,
+    #[serde(deserialize_with = "non_empty", skip_serializing_if = "Option::is_none")]
+    pub tls_secret: Option<String>,
+    #[serde(deserialize_with = "non_empty", skip_serializing_if = "Option::is_none")]
+    pub basic_auth_secret: Option<String>,
+    pub cors_enable: bool,
+}
+
+impl HttpTriggerSpec {
+    /// The path, with exactly one leading slash.
+    pub fn path(&self) -> String {
+        format!("/{}", self.path.as_deref().unwrap_or_default().trim_start_matches('/'))
+    }
+
+    fn check_path(&self) -> Option<Problem> {
+        let path = self.path();
+        // Gateways paste the path into their own configuration, where these characters are syntax.
+        let is_unsafe = |c: char| !c.is_ascii_graphic() || "?#\"'`\\;{}<>".contains(c);
+        // Kubernetes refuses these in an Ingress.
+        let is_ambiguous = ["//", "/./", "/../"]
+            .iter()
+            .any(|part| format!("{}/", path.trim_end_matches('/')).contains(part))
+            || path.ends_with("//")
+            || path.to_ascii_lowercase().contains("%2f");
+        (path.contains(is_unsafe) || is_ambiguous).then(|| {
+            Problem::error("spec.path", format!("{} is not a plain URL path", quoted(&path)))
+                .hint("write a prefix such as /orders, with no query, `{parameter}`, `..` or `//`; percent-encode other characters")
+        })
+    }
+
+    fn check_gateway(&self) -> Option<Problem> {
+        const KNOWN: [&str; 3] = ["nginx", "traefik", "kong"];
+        const NEEDS_GATEWAY: &str = "basic authentication needs the gateway nginx or traefik";
+        match (self.gateway.as_deref(), &self.basic_auth_secret) {
+            (Some("nginx" | "traefik"), _) | (Some("kong") | None, None) => None,
+            (None, Some(_)) => Some(
+                Problem::warning(
+                    "spec.basic-auth-secret",
+                    "no gateway is named to ask for the password on a cluster",
+                )
+                .hint(NEEDS_GATEWAY),
+            ),
+            (Some(gateway), Some(_)) => Some(
+                Problem::error(
+                    "spec.gateway",
+                    format!("the gateway {} cannot be made to ask for a password", quoted(gateway)),
+                )
+                .hint(NEEDS_GATEWAY),
+            ),
+            (Some(gateway), None) => Some(
+                Problem::warning("spec.gateway", format!("unknown gateway {}", quoted(gateway)))
+                    .hint("the known gateways are nginx, traefik and kong")
+                    .suggest(gateway, KNOWN),
+            ),
+        }
+    }
+}
+
+impl Spec for HttpTriggerSpec {
+    fn validate(&self, problems: &mut Vec<Problem>) {
+        problems.extend(check_target(&self.function_name));
+        for (path, rule, name) in [
+            ("spec.host-name", names::HOST, &self.host_name),
+            ("spec.tls-secret", names::SECRET, &self.tls_secret),
+            ("spec.basic-auth-secret", names::SECRET, &self.basic_auth_secret),
+        ] {
+            problems.extend(name.as_ref().and_then(|name| rule.check(path, name)));
+        }
+        problems.extend(self.check_path());
+        problems.extend(self.check_gateway());
+        if self.tls && self.tls_secret.is_some() {
+            problems.push(
+                Problem::error(
+                    "spec.tls-secret",
+                    "a certificate is asked for both by ACME and from a Secret",
+                )
+                .hint("turn ACME off to use this Secret, or remove the Secret's name"),
+            );
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct CronJobTriggerSpec {
+    pub function_name: String,
+    pub schedule: String,
+    /// Sent by POST. Without one, the call is a GET.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub payload: Option<Value>,
+}
+
+impl CronJobTriggerSpec {
+    /// The first firing after `time`, with the schedule read in UTC. None if it never fires.
+    pub fn next_after(&self, time: SystemTime) -> Option<SystemTime> {
+        self.schedule.parse::<Schedule>().ok()?.next_after(time)
+    }
+}
+
+impl Spec for CronJobTriggerSpec {
+    fn validate(&self, problems: &mut Vec<Problem>) {
+        const PATH: &str = "spec.schedule";
+        const HINT: &str = "write minute, hour, day of the month, month and day of the week, as in \"30 2 * * *\", or a macro such as \"@hourly\"";
+        problems.extend(check_target(&self.function_name));
+        let schedule = quoted(&self.schedule);
+        problems.extend(match self.schedule.parse::<Schedule>() {
+            _ if self.schedule.is_empty() => Some(missing(PATH, HINT)),
+            Err(reason) => Some(
+                Problem::error(PATH, format!("{schedule} is not a schedule: {reason}")).hint(HINT),
+            ),
+            Ok(parsed) => parsed.next_after(UNIX_EPOCH).is_none().then(|| {
+                Problem::warning(PATH, format!("the schedule {schedule} never fires"))
+                    .hint("choose a day that the month has")
+            }),
+        });
+    }
+}
+
+fn check_target(function: &str) -> Option<Problem> {
+    const PATH: &str = "spec.function-name";
+    match function {
+        "" => Some(missing(PATH, "name the Function to call")),
+        name => names::FUNCTION.check(PATH, name),
+    }
+}

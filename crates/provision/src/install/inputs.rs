@@ -1,0 +1,84 @@
+//! The local files that an install reads.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io::ErrorKind;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+
+use walkdir::WalkDir;
+
+use super::error::{InstallError, io};
+use crate::cache::Key;
+
+/// Folders that tools fill, and that no install reads.
+const GENERATED: &[&str] = &["node_modules", "__pycache__", ".git"];
+
+/// Files that go into an entry's key. Those in the code folder are also copied to the entry, so
+/// that a build never writes to the code and a result never points back into it.
+pub(super) struct Inputs {
+    code_dir: PathBuf,
+    files: BTreeSet<PathBuf>,
+}
+
+impl Inputs {
+    pub(super) fn new(code_dir: &Path) -> Self {
+        Self { code_dir: normalize(code_dir), files: BTreeSet::new() }
+    }
+
+    /// Adds a file, or all the files of a folder. A missing one is for the installer to report.
+    pub(super) fn add(&mut self, path: &Path) -> Result<(), InstallError> {
+        let path = normalize(&self.code_dir.join(path));
+        if path.exists() {
+            let walk = WalkDir::new(&path).into_iter().filter_entry(|found| {
+                found.depth() == 0 || !GENERATED.iter().any(|name| found.file_name() == *name)
+            });
+            for found in walk {
+                let found = found.map_err(io("read", &path))?.into_path();
+                if found.is_file() {
+                    self.files.insert(found);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn add_to(&self, key: &mut Key) -> Result<(), InstallError> {
+        for file in &self.files {
+            let name = file.strip_prefix(&self.code_dir).unwrap_or(file);
+            key.add(name.as_os_str().as_bytes()).add(fs::read(file).map_err(io("read", file))?);
+        }
+        Ok(())
+    }
+
+    pub(super) fn copy_to(&self, folder: &Path) -> Result<(), InstallError> {
+        for file in &self.files {
+            let Ok(name) = file.strip_prefix(&self.code_dir) else { continue };
+            let copy = folder.join(name);
+            fs::create_dir_all(copy.parent().unwrap_or(folder)).map_err(io("create", &copy))?;
+            fs::copy(file, &copy).map_err(io("copy a file to", &copy))?;
+        }
+        Ok(())
+    }
+}
+
+/// The text of a file, if it exists. A BOM decides the encoding, as PowerShell writes UTF-16.
+pub(super) fn read_text(path: &Path) -> Result<Option<String>, InstallError> {
+    match fs::read(path) {
+        Ok(bytes) => Ok(Some(encoding_rs::UTF_8.decode(&bytes).0.into_owned())),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(io("read", path)(error)),
+    }
+}
+
+/// Resolves `.` and `..` in an absolute path, without looking at the disk.
+pub(super) fn normalize(path: &Path) -> PathBuf {
+    let mut normal = PathBuf::new();
+    for step in path.components() {
+        match step {
+            Component::ParentDir => _ = normal.pop(),
+            step => normal.push(step),
+        }
+    }
+    normal
+}

@@ -1,0 +1,206 @@
+//! Node's dependencies: `package.json`, installed in the cache and linked into the code.
+
+use std::collections::{BTreeMap, HashSet};
+use std::os::unix::fs::symlink;
+use std::path::{Component, Path};
+use std::{env, fs};
+
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::process::Command;
+
+use super::Job;
+use super::entry::{Recipe, ensure};
+use super::error::{Failure, InstallError, io};
+use super::inputs::{Inputs, normalize, read_text};
+use crate::blocking;
+use crate::diagnosis::Installer;
+
+pub(super) const FILE: &str = "package.json";
+
+const COMPANIONS: &[&str] = &["package-lock.json", "npm-shrinkwrap.json", "yarn.lock", ".npmrc"];
+const INSTALL_SCRIPTS: &[&str] = &["preinstall", "install", "postinstall", "prepublish", "prepare"];
+/// In milliseconds. By default npm waits five minutes on a silent connection, and a minute
+/// between attempts.
+const PATIENCE: &[(&str, &str)] = &[
+    ("fetch_timeout", "20000"),
+    ("fetch_retry_mintimeout", "1000"),
+    ("fetch_retry_maxtimeout", "4000"),
+];
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Package {
+    dependencies: Option<BTreeMap<String, String>>,
+    optional_dependencies: Option<BTreeMap<String, String>>,
+    peer_dependencies: Option<BTreeMap<String, String>>,
+    dev_dependencies: Option<BTreeMap<String, String>>,
+    scripts: Value,
+    workspaces: Value,
+}
+
+impl Package {
+    fn read(folder: &Path) -> Result<Self, InstallError> {
+        let text = read_text(&folder.join(FILE))?.filter(|text| !text.trim().is_empty());
+        let package = text.map(|text| serde_json::from_str(&text)).transpose();
+        Ok(package.map_err(|error| mistake(&error.to_string()))?.unwrap_or_default())
+    }
+
+    /// The name and version of each package that the code needs to run.
+    fn needs(&self) -> impl Iterator<Item = (&String, &String)> {
+        [&self.dependencies, &self.optional_dependencies, &self.peer_dependencies]
+            .into_iter()
+            .flatten()
+            .flatten()
+    }
+}
+
+pub(super) async fn install(job: &Job<'_>) -> Result<(), InstallError> {
+    let code_dir = job.code_dir.clone();
+    let Some((package, inputs)) = blocking(move || plan(&code_dir)).await? else { return Ok(()) };
+    let mut key = job.key("NPM_");
+    let settings = kubeless_settings(job);
+    for (name, value) in &settings {
+        key.add(name).add(value);
+    }
+    let recipe = Recipe { subject: FILE, installer: Installer::Npm, key, inputs };
+    let entry = ensure(job, recipe, |_| npm(job, &settings)).await?;
+    let modules = job.code_dir.join("node_modules");
+    blocking(move || link(&package, &entry.join("source/node_modules"), &modules)).await
+}
+
+/// What an install reads, or `None` when there is nothing to install.
+fn plan(code_dir: &Path) -> Result<Option<(Package, Inputs)>, InstallError> {
+    let package = Package::read(code_dir)?;
+    let modules = code_dir.join("node_modules");
+    let is_shipped = |name: &String| !modules.is_symlink() && is_real(&modules.join(name));
+    if package.workspaces.is_null() && package.needs().all(|(name, _)| is_shipped(name)) {
+        return Ok(None);
+    }
+    if let Some((name, _)) = package.needs().find(|(name, _)| !is_plain(Path::new(name))) {
+        return Err(mistake(&format!("{name:?} is not a package name")));
+    }
+
+    let mut inputs = Inputs::new(code_dir);
+    for name in COMPANIONS.iter().chain([&FILE]) {
+        inputs.add(Path::new(name))?;
+    }
+    // Scripts and workspaces may read any file.
+    if !package.workspaces.is_null()
+        || INSTALL_SCRIPTS.iter().any(|name| package.scripts.get(name).is_some())
+    {
+        inputs.add(code_dir)?;
+    }
+    add_local_packages(code_dir, &mut inputs)?;
+    Ok(Some((package, inputs)))
+}
+
+fn add_local_packages(code_dir: &Path, inputs: &mut Inputs) -> Result<(), InstallError> {
+    let root = normalize(code_dir);
+    let mut seen = HashSet::new();
+    let mut pending = vec![root.clone()];
+    while let Some(folder) = pending.pop() {
+        let package = Package::read(&folder)?;
+        let needed = package.needs().map(|entry| (entry, true));
+        // npm reads these to lay out the tree, although it does not install them.
+        let unneeded = package.dev_dependencies.iter().flatten().map(|entry| (entry, false));
+        for ((name, version), is_needed) in needed.chain(unneeded) {
+            let Some(location) = local_path(version) else { continue };
+            let path = normalize(&folder.join(location));
+            if !path.exists() || (location.is_relative() && !path.starts_with(&root)) {
+                // npm would make a dangling link and report success.
+                if is_needed {
+                    return Err(mistake(&format!(
+                        "{name:?} points to {location:?}, which is not among the function's files"
+                    )));
+                }
+            } else if seen.insert(path.clone()) {
+                inputs.add(&path)?;
+                pending.extend(path.is_dir().then_some(path));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn local_path(version: &str) -> Option<&Path> {
+    let is_bare_path = version.starts_with(['.', '/'])
+        || (!version.contains(':') && [".tgz", ".tar.gz"].iter().any(|end| version.ends_with(end)));
+    version.strip_prefix("file:").or(is_bare_path.then_some(version)).map(Path::new)
+}
+
+/// npm's settings for the variables that Kubeless's installer reads.
+fn kubeless_settings(job: &Job<'_>) -> Vec<(String, String)> {
+    let mut settings = Vec::new();
+    if let Some(registry) = job.variable("NPM_REGISTRY") {
+        let scope = job.variable("NPM_SCOPE");
+        let scope = scope.map(|scope| format!("@{}:", scope.trim_matches(['@', ':'])));
+        settings.push((format!("{}registry", scope.unwrap_or_default()), registry));
+    }
+    for line in job.variable("NPM_CONFIG_EXTRA").unwrap_or_default().lines().map(str::trim) {
+        if !line.is_empty() && !line.starts_with(['#', ';']) {
+            let (name, value) = line.split_once(['=', ' ']).unwrap_or((line, "true"));
+            settings.push((name.into(), value.trim_start_matches([' ', '=']).into()));
+        }
+    }
+    settings
+}
+
+fn npm(job: &Job<'_>, settings: &[(String, String)]) -> Command {
+    let mut command = Command::new("npm");
+    // Without a prefix, npm looks for a workspace in the folders above.
+    command.args(["install", "--prefix=.", "--omit=dev", "--no-audit", "--no-fund"]);
+    command.args(["--loglevel=http", "--no-color", "--no-progress", "--no-update-notifier"]);
+    // npm and install scripts must run on the Node that the function will.
+    let path = job.variable("PATH").unwrap_or_default();
+    let folders = job.interpreter.path().parent().map(Path::to_owned).into_iter();
+    if let Ok(path) = env::join_paths(folders.chain(env::split_paths(&path))) {
+        command.env("PATH", path);
+    }
+    let patience = PATIENCE.iter().map(|&(name, default)| {
+        (name, job.own_variable(&[&format!("npm_config_{name}")]).unwrap_or(default))
+    });
+    // Variables keep tokens off the disk and out of the process list.
+    for (name, value) in patience.chain(settings.iter().map(|(n, v)| (n.as_str(), v.as_str()))) {
+        let name = format!("npm_config_{name}");
+        command.env_remove(name.to_ascii_uppercase()).env(name, value);
+    }
+    command
+}
+
+/// Makes `modules` a link to `installed`. A real folder is the user's, and gets only the packages
+/// that it lacks.
+fn link(package: &Package, installed: &Path, modules: &Path) -> Result<(), InstallError> {
+    if !is_real(modules) {
+        return replace_link(installed, modules);
+    }
+    for (name, _) in package.needs() {
+        let (target, link) = (installed.join(name), modules.join(name));
+        if target.exists() && !is_real(&link) {
+            replace_link(&target, &link)?;
+        }
+    }
+    Ok(())
+}
+
+fn replace_link(target: &Path, link: &Path) -> Result<(), InstallError> {
+    let folder = link.parent().unwrap_or(link);
+    fs::create_dir_all(folder).map_err(io("create", folder))?;
+    // By rename, so that a running worker never finds it missing.
+    let fresh = tempfile::Builder::new().make_in(folder, |path| symlink(target, path));
+    fresh.map_err(io("create", link))?.persist(link).map_err(io("create", link))?;
+    Ok(())
+}
+
+/// Whether something other than a symbolic link is there.
+fn is_real(path: &Path) -> bool {
+    path.exists() && !path.is_symlink()
+}
+
+fn is_plain(name: &Path) -> bool {
+    name.file_name().is_some() && name.components().all(|step| matches!(step, Component::Normal(_)))
+}
+
+fn mistake(problem: &str) -> InstallError {
+    Failure::PackageJson(crate::diagnosis::redact(problem)).into()
+}

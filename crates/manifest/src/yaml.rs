@@ -1,0 +1,245 @@
+//! YAML or JSON text to trees, with anchors and merge keys applied.
+
+use std::collections::HashMap;
+
+use candor_api::{FieldPath, Problem, Step, quoted};
+use granit_parser::{ErrorKind, Event, Marker, Parser, ScalarStyle, ScanError, StrInput, Tag};
+use indexmap::IndexMap;
+
+use crate::node::{Data, Node, Span};
+
+pub(crate) const MAX_DEPTH: usize = 100;
+/// How much aliases, or variables, may add to one file.
+pub(crate) const MAX_EXPANSION: usize = 128 << 20;
+
+pub(crate) type Mistake = (Span, Problem);
+
+#[derive(Default)]
+pub(crate) struct Parsed {
+    pub(crate) documents: Vec<Node>,
+    pub(crate) mistakes: Vec<Mistake>,
+    /// Where the text that a syntax error left unread starts.
+    pub(crate) unread: Option<usize>,
+}
+
+pub(crate) fn parse(text: &str) -> Parsed {
+    let mut options = granit_parser::Options::default();
+    // A file's last newline is then in a last block scalar only if it was written, as for kubectl.
+    options.block_scalar_eof_without_line_feed = true;
+    let mut reader = Reader {
+        parser: Parser::new_from_str_with_options(text, options),
+        text,
+        anchors: HashMap::new(),
+        path: Vec::new(),
+        expansion: 0,
+        parsed: Parsed::default(),
+    };
+    if let Err(mistake) = reader.documents() {
+        reader.parsed.unread = Some(reader.parsed.documents.last().map_or(0, |last| last.span.end));
+        reader.parsed.mistakes.push(mistake);
+    }
+    reader.parsed
+}
+
+struct Reader<'a> {
+    parser: Parser<'a, StrInput<'a>>,
+    text: &'a str,
+    anchors: HashMap<usize, Node>,
+    path: Vec<Step>,
+    expansion: usize,
+    parsed: Parsed,
+}
+
+impl<'a> Reader<'a> {
+    fn documents(&mut self) -> Result<(), Mistake> {
+        loop {
+            match self.next()? {
+                (Event::StreamEnd { .. }, _) => return Ok(()),
+                (Event::DocumentStart { .. }, _) => {
+                    let root = self.node()?.filter(|root| !root.is_null());
+                    self.parsed.documents.extend(root);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn next(&mut self) -> Result<(Event<'a>, Span), Mistake> {
+        match self.parser.next_event() {
+            Some(Ok((event, span))) => {
+                Ok((event, Span { start: self.offset(&span.start), end: self.offset(&span.end) }))
+            }
+            Some(Err(error)) => {
+                let start = self.offset(error.marker());
+                Err((Span { start, end: start }, syntax(&error)))
+            }
+            None => Ok((Event::stream_end(), Span::default())),
+        }
+    }
+
+    fn offset(&self, marker: &Marker) -> usize {
+        marker.byte_offset().unwrap_or(self.text.len())
+    }
+
+    /// The next value, or None at the end of the collection around it.
+    fn node(&mut self) -> Result<Option<Node>, Mistake> {
+        let (event, mut span) = self.next()?;
+        self.afford(span, 0, 0)?;
+        let (anchor, is_string) = (event.anchor_id(), self.is_tagged_string(event.tag(), span));
+        let data = match event {
+            Event::Scalar { value, style: ScalarStyle::Plain { .. }, .. } if !is_string => {
+                Data::Plain(value.into_owned())
+            }
+            Event::Scalar { value, .. } => Data::Text(value.into_owned()),
+            Event::SequenceStart { .. } => Data::List(self.items(&mut span)?),
+            Event::MappingStart { .. } => Data::Map(self.entries(&mut span)?),
+            Event::Alias { anchor_id, .. } => self.alias(anchor_id, span)?,
+            _ => return Ok(None),
+        };
+        let node = Node { span, data };
+        if let Some(anchor) = anchor {
+            self.afford(span, node.measure().0, 0)?;
+            self.anchors.insert(anchor, node.clone());
+        }
+        Ok(Some(node))
+    }
+
+    fn is_tagged_string(&mut self, tag: Option<&Tag>, span: Span) -> bool {
+        let Some(tag) = tag else { return false };
+        if !tag.is_yaml_core_schema() {
+            // The tag is not quoted: it is often the start of a password.
+            let problem = self.error(
+                "a value that starts with `!` is read as a YAML tag, and Candor knows no such tag",
+            );
+            self.parsed.mistakes.push((span, problem.hint("put the value in quotes")));
+        }
+        tag.is_yaml_core_schema_tag("str")
+    }
+
+    fn alias(&mut self, anchor: usize, span: Span) -> Result<Data, Mistake> {
+        let Some(target) = self.anchors.get(&anchor) else {
+            return Err((
+                span,
+                self.error("an alias is inside the value that it refers to")
+                    .hint("move it out of that value"),
+            ));
+        };
+        let ((bytes, depth), data) = (target.measure(), target.data.clone());
+        self.afford(span, bytes, depth).map(|()| data)
+    }
+
+    fn afford(&mut self, span: Span, bytes: usize, depth: usize) -> Result<(), Mistake> {
+        self.expansion += bytes;
+        let problem = if self.path.len() + depth > MAX_DEPTH {
+            too_deep()
+        } else if self.expansion > MAX_EXPANSION {
+            Problem::error(
+                "",
+                format!("anchors and aliases expand to more than {} MiB", MAX_EXPANSION >> 20),
+            )
+            .hint("use fewer aliases of aliases")
+        } else {
+            return Ok(());
+        };
+        Err((span, problem))
+    }
+
+    fn child(&mut self, step: Step) -> Result<Option<Node>, Mistake> {
+        self.path.push(step);
+        let child = self.node();
+        self.path.pop();
+        child
+    }
+
+    fn items(&mut self, span: &mut Span) -> Result<Vec<Node>, Mistake> {
+        let mut items = Vec::new();
+        while let Some(item) = self.child(Step::Index(items.len()))? {
+            span.end = span.end.max(item.span.end);
+            items.push(item);
+        }
+        Ok(items)
+    }
+
+    fn entries(&mut self, span: &mut Span) -> Result<IndexMap<String, Node>, Mistake> {
+        let (mut entries, mut merged) = (IndexMap::new(), Vec::new());
+        while let Some(key) = self.child(Step::Key("?".to_owned()))? {
+            let Some(name) = key.text() else {
+                let hint = "if this is a template such as `{{ name }}`, render it first, or put it in quotes";
+                return Err((key.span, self.error("a key is a map or a list").hint(hint)));
+            };
+            let Some(mut value) = self.child(Step::Key(name.to_owned()))? else { break };
+            value.span = Span { start: key.span.start, end: value.span.end.max(key.span.end) };
+            span.end = span.end.max(value.span.end);
+            let place = value.span;
+            if matches!(key.data, Data::Plain(_)) && name == "<<" {
+                merged.push(value);
+            } else if entries.insert(name.to_owned(), value).is_some() {
+                let hint = if self.path.is_empty() {
+                    "keep one, or put a `---` line between objects"
+                } else {
+                    "keep one of them"
+                };
+                let problem = Problem::error(
+                    self.here().key(name),
+                    format!("the key {} is written twice", quoted(name)),
+                );
+                self.parsed.mistakes.push((place, problem.hint(hint)));
+            }
+        }
+        for merge in merged {
+            self.merge(merge, &mut entries);
+        }
+        Ok(entries)
+    }
+
+    fn merge(&mut self, from: Node, into: &mut IndexMap<String, Node>) {
+        match from.data {
+            Data::List(maps) => maps.into_iter().for_each(|map| self.merge(map, into)),
+            Data::Map(entries) => {
+                for (key, value) in entries {
+                    into.entry(key).or_insert(value);
+                }
+            }
+            _ => {
+                let problem = self.error("`<<` must be given a map or a list of maps");
+                self.parsed.mistakes.push((from.span, problem.hint("write `<<: *anchor`")));
+            }
+        }
+    }
+
+    fn here(&self) -> FieldPath {
+        FieldPath::default().then(self.path.iter().cloned())
+    }
+
+    fn error(&self, message: &str) -> Problem {
+        Problem::error(self.here(), message)
+    }
+}
+
+fn too_deep() -> Problem {
+    Problem::error("", format!("values are nested more than {MAX_DEPTH} levels deep"))
+        .hint("flatten them")
+}
+
+fn syntax(error: &ScanError) -> Problem {
+    use ErrorKind::*;
+    let hint = match error.kind() {
+        RecursionLimitExceeded { .. } => return too_deep(),
+        TabNotAllowed
+        | TabInBlockIndentation
+        | TabInIndentation
+        | TabAtBlockScalarStart
+        | TabInPlainScalar => "indent with spaces, not tabs",
+        UnknownAnchor | MissingAnchorOrAliasName => {
+            "put a value that starts with `*` or `&`, such as a schedule, in quotes"
+        }
+        UnknownQuotedScalarEscape => {
+            "put text with backslashes in single quotes, or double each backslash"
+        }
+        UnexpectedCharacter { .. } => "put the value in quotes",
+        _ => {
+            "check the indentation, quotes and brackets here and just above; a value with `: ` in it needs quotes"
+        }
+    };
+    Problem::error("", format!("this is not valid YAML or JSON: {}", error.info())).hint(hint)
+}

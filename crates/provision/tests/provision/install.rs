@@ -1,0 +1,232 @@
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Mutex;
+
+use candor_provision::diagnosis::Cause;
+use candor_provision::{Dependencies, InstallError, Interpreter, Notice, install};
+use serde_json::json;
+
+use crate::support::{Server, tar_gz, until, zip};
+
+struct Project {
+    root: tempfile::TempDir,
+    index: Server,
+    interpreter: Interpreter,
+    env: Vec<(String, String)>,
+    notices: Mutex<Vec<Notice>>,
+}
+
+impl Project {
+    async fn new(runtime: &str) -> Self {
+        let (root, index) = (tempfile::tempdir().unwrap(), Server::start());
+        let env = [
+            ("PIP_INDEX_URL", index.url.as_str()),
+            ("PIP_EXTRA_INDEX_URL", ""),
+            ("PIP_FIND_LINKS", ""),
+            ("PIP_CONFIG_FILE", "/dev/null"),
+            ("PIP_NO_CACHE_DIR", "1"),
+            ("PIP_RETRIES", "1"),
+            ("NPM_REGISTRY", &index.url),
+            ("npm_config_cache", root.path().join("npm").to_str().unwrap()),
+            ("no_proxy", "127.0.0.1"),
+        ]
+        .map(|(name, value)| (name.into(), value.into()))
+        .into();
+        let interpreter = Interpreter::find(&runtime.parse().unwrap(), &drop).await.unwrap();
+        Self { root, index, interpreter, env, notices: Mutex::default() }
+    }
+
+    fn code(&self) -> PathBuf {
+        self.root.path().join("my code")
+    }
+
+    fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        let path = self.code().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+
+    async fn install(&self) -> Result<Dependencies, InstallError> {
+        let report = |notice| self.notices.lock().unwrap().push(notice);
+        let cache = self.root.path().join("cache");
+        install(&self.interpreter, &self.code(), &self.env, &cache, &report).await
+    }
+
+    fn installs(&self) -> usize {
+        let is_start = |notice: &&Notice| matches!(notice, Notice::Progress(text) if text.starts_with("installing "));
+        self.notices.lock().unwrap().iter().filter(is_start).count()
+    }
+
+    /// Installs, then runs a script of the code folder and returns what it prints.
+    async fn run(&self, script: &str) -> String {
+        let dependencies = self.install().await.map_err(|error| error.to_string()).unwrap();
+        let output = Command::new(self.interpreter.path())
+            .arg(self.code().join(script))
+            .env("PYTHONPATH", std::env::join_paths(dependencies.python_path()).unwrap())
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap().trim().into()
+    }
+
+    async fn assert_fails(&self, cause: Cause, evidence: &str) {
+        let error = self.install().await.unwrap_err();
+        let message = error.to_string();
+        assert_eq!(error.cause(), cause, "{message}");
+        assert!(message.contains(evidence) && !message.contains("secret"), "{message}");
+        assert!(error.is_workload_fault());
+    }
+
+    fn publish_wheel(&self, name: &str, version: &str, requires: &str) {
+        let file = format!("/{name}-{version}-py3-none-any.whl");
+        self.index.put(&format!("/{name}/"), format!("<!DOCTYPE html><a href='{file}'>x</a>"));
+        self.index.put(&file, wheel(name, version, requires, name));
+    }
+
+    fn publish_tarball(&self, name: &str) {
+        let tarball = format!("{}/{name}.tgz", self.index.url);
+        let package = json!({"name": name, "version": "1.0.0", "dist": {"tarball": tarball}});
+        let files = [
+            ("package/package.json", &*package.to_string()),
+            ("package/index.js", &*format!("module.exports = '{name}'")),
+        ];
+        self.index.put(&format!("/{name}.tgz"), tar_gz(&files));
+        let listing = json!({"name": name, "dist-tags": {}, "versions": {"1.0.0": package}});
+        self.index.put(&format!("/{name}"), listing.to_string());
+    }
+}
+
+fn wheel(name: &str, version: &str, requires: &str, value: &str) -> Vec<u8> {
+    let info = |file| format!("{name}-{version}.dist-info/{file}");
+    let metadata = format!("Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{requires}");
+    zip(&[
+        (&format!("{name}.py"), &format!("VALUE = '{value}'")),
+        (&info("METADATA"), &metadata),
+        (&info("WHEEL"), "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"),
+        (&info("RECORD"), ""),
+    ])
+}
+
+#[tokio::test]
+async fn a_missing_version_warns_once_and_a_retired_one_never() {
+    let notices = Mutex::new(Vec::new());
+    let report = |notice| notices.lock().unwrap().push(notice);
+    for runtime in ["python3.99", "python3.99", "python2.7", "nodejs8"] {
+        Interpreter::find(&runtime.parse().unwrap(), &report).await.unwrap();
+    }
+    let notices = notices.into_inner().unwrap();
+    assert!(matches!(&notices[..], [Notice::Warning(text)] if text.contains("python3.99")));
+}
+
+#[tokio::test]
+async fn pip_runs_once_for_each_content() {
+    let project = Project::new("python").await;
+    project.write("requirements.txt", "# nothing yet\n");
+    assert!(project.install().await.unwrap().python_path().is_empty());
+
+    project.publish_wheel("far", "1", "");
+    project.write("app.py", "import far, near; print(far.VALUE, near.VALUE)");
+    project.write("requirements.txt", "\u{feff}-r more/base.txt\r\n");
+    project.write("more/base.txt", "far\n./near-1-py3-none-any.whl\n");
+    project.write("near-1-py3-none-any.whl", wheel("near", "1", "", "old"));
+    let (first, second) = tokio::join!(project.run("app.py"), project.run("app.py"));
+    assert_eq!([first, second, project.run("app.py").await], ["far old"; 3]);
+    assert_eq!(project.installs(), 1);
+
+    project.write("near-1-py3-none-any.whl", wheel("near", "1", "", "new"));
+    assert_eq!(project.run("app.py").await, "far new");
+}
+
+#[tokio::test]
+async fn bottle_comes_unlisted_and_last() {
+    let project = Project::new("python").await;
+    project.publish_wheel("bottle", "0.13.1", "");
+    project.publish_wheel("far", "1", "");
+    project.write("app.py", "from bottle import VALUE; print(VALUE)");
+    project.write("requirements.txt", "far");
+    assert_eq!(project.run("app.py").await, "bottle");
+    assert!(project.install().await.unwrap().python_path()[1].join("bottle.py").exists());
+    project.write("bottle.py", "");
+    assert_eq!(project.install().await.unwrap().python_path().len(), 1);
+}
+
+#[tokio::test]
+async fn pip_failures_name_their_cause() {
+    let project = Project::new("python").await;
+    project.publish_wheel("far", "1", "");
+    project.publish_wheel("picky", "1", "Requires-Dist: far>1\n");
+    let backend = "[build-system]\nrequires = []\nbuild-backend = 'b'\nbackend-path = ['.']";
+    project.write("broken/pyproject.toml", backend);
+    project.write("broken/b.py", "raise SystemExit('libfoo is missing')");
+    let private = format!("far @ {}/private/far-1-py3-none-any.whl?key=secret", project.index.url);
+    // A bound socket that does not listen refuses connections.
+    let closed = tokio::net::TcpSocket::new_v4().unwrap();
+    closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let refusing = format!("-i http://me:secret@{}\nfar", closed.local_addr().unwrap());
+    for (requirements, cause, evidence) in [
+        ("far==2", Cause::NotFound, "from versions: 1"),
+        ("far==1\npicky", Cause::Conflict, "far>1"),
+        ("far=1", Cause::InvalidFile, "far=1"),
+        ("./broken", Cause::Build, "libfoo is missing"),
+        (&private, Cause::Auth, "401"),
+        (&refusing, Cause::IndexUnreachable, "Retrying"),
+    ] {
+        project.write("requirements.txt", requirements);
+        project.assert_fails(cause, evidence).await;
+    }
+}
+
+#[tokio::test]
+async fn npm_serves_es_modules_and_keeps_shipped_packages() {
+    let project = Project::new("nodejs").await;
+    project.publish_tarball("far");
+    let package = json!({"dependencies": {"far": "1", "near": "file:lib"}});
+    project.write("package.json", package.to_string());
+    project.write("lib/package.json", r#"{"name": "near", "version": "1.0.0"}"#);
+    project.write("lib/index.js", "module.exports = 'old'");
+    project.write("app.mjs", "import a from 'far'; import b from 'near'; console.log(a, b)");
+    assert_eq!([project.run("app.mjs").await, project.run("app.mjs").await], ["far old"; 2]);
+    assert_eq!(project.installs(), 1);
+    project.write("lib/index.js", "module.exports = 'new'");
+    assert_eq!(project.run("app.mjs").await, "far new");
+
+    fs::remove_file(project.code().join("node_modules")).unwrap();
+    project.write("node_modules/far/index.js", "module.exports = 'shipped'");
+    assert_eq!(project.run("app.mjs").await, "shipped new");
+}
+
+#[tokio::test]
+async fn npm_failures_name_their_cause() {
+    let project = Project::new("nodejs").await;
+    project.publish_tarball("far");
+    let script = json!({"postinstall": "echo libfoo is missing; exit 1"});
+    for (package, cause, evidence) in [
+        (json!({"dependencies": {"far": "2"}}), Cause::NotFound, "far@2"),
+        (json!({"dependencies": {"private": "1"}}), Cause::Auth, "401"),
+        (json!({"dependencies": {"far": "1"}, "scripts": script}), Cause::Build, "libfoo"),
+        (json!({"dependencies": {"a": "file:../a"}}), Cause::InvalidFile, "../a"),
+        (json!({"dependencies": []}), Cause::InvalidFile, "line 1"),
+    ] {
+        project.write("package.json", package.to_string());
+        project.assert_fails(cause, evidence).await;
+    }
+}
+
+#[tokio::test]
+async fn an_interrupted_install_starts_again() {
+    let mut project = Project::new("nodejs").await;
+    project.publish_tarball("far");
+    let flag = project.root.path().join("flag");
+    project.env.push(("FLAG".into(), flag.to_str().unwrap().into()));
+    let script = json!({"postinstall": r#"test -e "$FLAG" || { touch "$FLAG"; sleep 120; }"#});
+    let package = json!({"dependencies": {"far": "1"}, "scripts": script});
+    project.write("package.json", package.to_string());
+    project.write("app.js", "console.log(require('far'))");
+    tokio::select! {
+        result = project.install() => panic!("not interrupted: {result:?}"),
+        () = until(|| flag.exists()) => {}
+    }
+    assert_eq!(project.run("app.js").await, "far");
+    assert_eq!(project.installs(), 2);
+}

@@ -1,0 +1,77 @@
+use std::collections::HashMap;
+use std::io::{BufRead, BufReader, Cursor, Write};
+use std::net::TcpListener;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+/// Serves the files put in it. Paths under `/private` get 401, and unknown ones 404.
+pub(crate) struct Server {
+    pub(crate) url: String,
+    files: Arc<Mutex<HashMap<String, Vec<u8>>>>,
+}
+
+impl Server {
+    pub(crate) fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let server = Self { url, files: Arc::default() };
+        let files = server.files.clone();
+        std::thread::spawn(move || {
+            for mut stream in listener.incoming().flatten() {
+                let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+                let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+                let Some(path) = head.first().and_then(|line| line.split([' ', '?']).nth(1)) else {
+                    continue;
+                };
+                let (status, body) = match files.lock().unwrap().get(path) {
+                    Some(body) => ("200 OK", body.clone()),
+                    None if path.starts_with("/private") => ("401 Unauthorized", Vec::new()),
+                    None => ("404 Not Found", Vec::new()),
+                };
+                let kind = if path.ends_with('/') { "text/html" } else { "application/json" };
+                let head = format!(
+                    "HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
+                    body.len()
+                );
+                _ = stream.write_all(&[head.as_bytes(), &body].concat());
+            }
+        });
+        server
+    }
+
+    pub(crate) fn put(&self, path: &str, body: impl Into<Vec<u8>>) {
+        self.files.lock().unwrap().insert(path.into(), body.into());
+    }
+}
+
+pub(crate) fn zip(files: &[(&str, &str)]) -> Vec<u8> {
+    let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
+    for (name, text) in files {
+        archive.start_file(*name, zip::write::SimpleFileOptions::default()).unwrap();
+        archive.write_all(text.as_bytes()).unwrap();
+    }
+    archive.finish().unwrap().into_inner()
+}
+
+pub(crate) fn tar<W: Write>(files: &[(&str, &str)], writer: W) -> W {
+    let mut archive = tar::Builder::new(writer);
+    for (name, text) in files {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(text.len() as u64);
+        header.set_mode(0o644);
+        archive.append_data(&mut header, name, text.as_bytes()).unwrap();
+    }
+    archive.into_inner().unwrap()
+}
+
+pub(crate) fn tar_gz(files: &[(&str, &str)]) -> Vec<u8> {
+    tar(files, flate2::write::GzEncoder::new(Vec::new(), Default::default())).finish().unwrap()
+}
+
+pub(crate) async fn until(condition: impl Fn() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !condition() {
+        assert!(Instant::now() < deadline, "the condition never held");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}

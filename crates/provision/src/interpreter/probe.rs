@@ -106,6 +106,7 @@ async fn ask(candidate: &Path, language: Language) -> Result<Answer, String> {
     if !output.status.success() {
         let stderr = String::from_utf8_lossy(&output.stderr);
         let reason = format!("fails ({}): {}", output.status, stderr.lines().next().unwrap_or(""));
+        // A missing shared library also exits 127, but installing it would not change the key.
         let is_absent =
             matches!(output.status.code(), Some(126 | 127)) && !stderr.contains("librar");
         return if is_absent { Ok(Answer::Absent(redact(&reason))) } else { Err(redact(&reason)) };

@@ -68,6 +68,7 @@ pub(crate) struct Loader<'a> {
     /// The file and line of each object.
     places: HashMap<Identity, String>,
     targets: Vec<Target>,
+    used_parameters: HashSet<String>,
 }
 
 impl<'a> Loader<'a> {
@@ -78,6 +79,7 @@ impl<'a> Loader<'a> {
             files: HashSet::new(),
             places: HashMap::new(),
             targets: Vec::new(),
+            used_parameters: HashSet::new(),
         }
     }
 
@@ -155,8 +157,9 @@ impl<'a> Loader<'a> {
                     let problems = self.object(&object, &source, project.service.clone());
                     problems
                         .into_iter()
-                        .for_each(|(span, problem)| project.report.add(span, problem));
+                        .for_each(|(span, problem)| project.report.adopt(span, problem));
                 }
+                self.used_parameters.extend(project.used_parameters);
                 mistakes.extend(project.report.finish(document));
             } else if found == Found::ByName || resembles_object(document) {
                 self.objects(document, &source, &mut mistakes);
@@ -233,6 +236,25 @@ impl<'a> Loader<'a> {
     }
 
     pub(crate) fn finish(mut self) -> Loaded {
+        self.check_parameters();
+        self.check_targets();
+        self.loaded
+    }
+
+    /// A misspelt parameter would otherwise leave a default in force without a word.
+    fn check_parameters(&mut self) {
+        let Some(first) = self.loaded.documents.first() else { return };
+        for key in self.options.parameters.keys().filter(|key| !self.used_parameters.contains(*key))
+        {
+            let problem =
+                Problem::warning("", format!("the parameter {} is not used", quoted(key)))
+                    .hint("a serverless.yml reads parameters as `${opt:KEY}`")
+                    .suggest(key, self.used_parameters.iter().map(String::as_str));
+            self.loaded.diagnostics.push(Diagnostic::about(&first.origin, problem));
+        }
+    }
+
+    fn check_targets(&mut self) {
         let function = Kind::Function.names();
         let mut namespaces = HashMap::<&str, HashSet<&str>>::new();
         for known in self
@@ -242,7 +264,7 @@ impl<'a> Loader<'a> {
         {
             namespaces.entry(&known.name).or_default().insert(&known.namespace);
         }
-        for target in self.targets {
+        for target in self.targets.drain(..) {
             // A namespace that is not written may turn out to be any.
             let is_near = |found: &HashSet<&str>| {
                 target.namespace.is_empty()
@@ -255,7 +277,6 @@ impl<'a> Loader<'a> {
                 self.loaded.diagnostics.push(Diagnostic { problem, ..target.warning });
             }
         }
-        self.loaded
     }
 }
 

@@ -30,13 +30,15 @@ pub(crate) struct Project {
     pub(crate) service: Option<String>,
     pub(crate) objects: Vec<Node>,
     pub(crate) report: Report,
+    pub(crate) used_parameters: HashSet<String>,
 }
 
 impl Project {
     pub(crate) fn translate(document: &Node, folder: &Path, options: &Options) -> Self {
         let mut project = Self::default();
         let report = &mut project.report;
-        let mut root = variables::resolve(document, options, report);
+        let (mut root, used_parameters) = variables::resolve(document, options, report);
+        project.used_parameters = used_parameters;
         shape::conform(&mut root, report);
         project.service = service(&root, report);
         let Some(provider) = provider(&root, report) else { return project };
@@ -133,7 +135,14 @@ pub(crate) struct Report {
 }
 
 impl Report {
-    pub(crate) fn add(&mut self, span: Span, problem: Problem) {
+    /// Takes a mistake in a generated object. One error is enough for a value, however often it is used.
+    pub(crate) fn adopt(&mut self, span: Span, problem: Problem) {
+        let settled = problem.is_error().then_some(span);
+        self.add(span, problem);
+        self.settled.extend(settled);
+    }
+
+    fn add(&mut self, span: Span, problem: Problem) {
         if !self.settled.contains(&span) && self.seen.insert((span, problem.message.clone())) {
             self.mistakes.push((span, problem));
         }
@@ -151,14 +160,17 @@ impl Report {
     /// Gives each mistake the path that it has in the file, in place of its path in an object.
     pub(crate) fn finish(mut self, document: &Node) -> Vec<Mistake> {
         let mut paths: HashMap<_, _> =
-            self.mistakes.iter().map(|(span, _)| (*span, None)).collect();
+            self.mistakes.iter().map(|(span, _)| (*span, FieldPath::default())).collect();
         document.visit(&FieldPath::default(), &mut |path, node| {
-            if let Some(slot) = paths.get_mut(&node.span) {
-                slot.get_or_insert_with(|| path.clone());
+            // A span is shared with an only child, whose path is better, and with aliases, whose are not.
+            if let Some(known) = paths.get_mut(&node.span)
+                && path.steps().starts_with(known.steps())
+            {
+                known.clone_from(path);
             }
         });
         for (span, problem) in &mut self.mistakes {
-            problem.path = paths.get(span).cloned().flatten().unwrap_or_default();
+            problem.path = paths.get(span).cloned().unwrap_or_default();
         }
         self.mistakes
     }

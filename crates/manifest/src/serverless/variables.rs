@@ -1,5 +1,7 @@
 //! Replaces `${env:..}`, `${opt:..}` and `${self:..}`, each with its fallbacks.
 
+use std::collections::HashSet;
+
 use candor_api::{Problem, quoted};
 
 use super::{Report, error};
@@ -11,17 +13,32 @@ use crate::yaml::{MAX_DEPTH, MAX_EXPANSION};
 const SECTIONS: [&str; 4] = ["service", "provider", "functions", "package"];
 const DEFAULT_STAGE: &str = "dev";
 
-pub(super) fn resolve(root: &Node, options: &Options, report: &mut Report) -> Node {
-    let mut resolver = Resolver { root, options, report, open: Vec::new(), depth: 0, expansion: 0 };
-    root.derive_map(root.entries().map(|(key, node)| {
+/// Gives the resolved file and the parameters that it asked for.
+pub(super) fn resolve(
+    root: &Node,
+    options: &Options,
+    report: &mut Report,
+) -> (Node, HashSet<String>) {
+    let mut resolver = Resolver {
+        root,
+        options,
+        report,
+        parameters: HashSet::new(),
+        open: Vec::new(),
+        depth: 0,
+        expansion: 0,
+    };
+    let sections = root.entries().map(|(key, node)| {
         (key, if SECTIONS.contains(&key) { resolver.tree(node) } else { node.clone() })
-    }))
+    });
+    (root.derive_map(sections), resolver.parameters)
 }
 
 struct Resolver<'a> {
     root: &'a Node,
     options: &'a Options,
     report: &'a mut Report,
+    parameters: HashSet<String>,
     /// The `self` references being followed.
     open: Vec<String>,
     depth: usize,
@@ -150,7 +167,10 @@ impl Resolver<'_> {
         };
         let value = match choice.split_once(':').map(|(source, key)| (source, key.trim())) {
             Some(("env", name)) => self.options.environment.get(name),
-            Some(("opt", key)) => self.options.parameters.get(key),
+            Some(("opt", key)) => {
+                self.parameters.insert(key.to_owned());
+                self.options.parameters.get(key)
+            }
             Some(("self", path)) => return self.reference(path),
             Some(("sls", "stage")) => {
                 return self.variable("opt:stage, self:provider.stage").map(Some);

@@ -1,0 +1,217 @@
+use candor_api::Served;
+use serde_json::json;
+
+use crate::{assert_one_finding, findings, folder, load_path, load_text, values};
+
+const FUNCTION: &str = "\
+apiVersion: kubeless.io/v1beta1
+kind: Function
+metadata: {name: echo}
+spec:
+  runtime: python3.12
+  handler: echo.reply
+  function: pass
+";
+const OTHER: &str = "apiVersion: v1\nkind: Thing\nmetadata: {name: a}\n";
+
+fn trigger(kind: &str, fields: &str) -> String {
+    format!(
+        "apiVersion: kubeless.io/v1beta1\nkind: {kind}\nmetadata: {{name: t}}\nspec: {{function-name: echo, {fields}}}\n---\n{FUNCTION}"
+    )
+}
+
+#[test]
+fn each_mistake_is_reported_once_at_its_line() {
+    let with = |line: &str| format!("{FUNCTION}  {line}\n");
+    let container = |fields: &str| {
+        with(&format!(
+            "deployment: {{spec: {{template: {{spec: {{containers: [{{{fields}}}]}}}}}}}}"
+        ))
+    };
+    let http = |fields: &str| trigger("HTTPTrigger", fields);
+    assert_one_finding([
+        (
+            FUNCTION.replace("python3.12", "ruby2.6"),
+            "5 Error spec.runtime: Candor does not serve the language `ruby`",
+        ),
+        (
+            FUNCTION.replace("python3.12", "nodejs16"),
+            "5 Warning spec.runtime: the runtime nodejs16 is retired",
+        ),
+        (
+            FUNCTION.replace("python3.12", "[python]"),
+            "5 Error spec.runtime: `runtime` must be a string, but it is a list",
+        ),
+        (FUNCTION.replace("echo.reply", "../echo.reply"), "6 Error spec.handler"),
+        (
+            FUNCTION.replace("name: echo", "name: 1echo"),
+            "3 Error metadata.name: `1echo` is not a valid function name",
+        ),
+        (
+            FUNCTION.replace("echo}", "echo, labels: {version: 1.10}}"),
+            "3 Error metadata.labels.version: `version` must be a string",
+        ),
+        (FUNCTION.replace("kubeless.io/v1beta1", "k8s.io/v1"), "1 Warning apiVersion"),
+        (FUNCTION.replace("kubeless.io", "kubeles.io"), "1 Error apiVersion"),
+        (FUNCTION.replace("apiVersion", "apiversion"), "did you mean `apiVersion`"),
+        (
+            FUNCTION.replace("Function", "KafkaTrigger"),
+            "2 Error kind: Candor does not serve the kind `KafkaTrigger`",
+        ),
+        (FUNCTION.replace("  handler", "\thandler"), "not tabs"),
+        (
+            format!("{FUNCTION}---\n{FUNCTION}"),
+            "11 Error metadata.name: the Function `echo` is defined twice",
+        ),
+        (with("function: other"), "8 Error spec.function: the key `function` is written twice"),
+        (with("timeout: 30s"), "8 Error spec.timeout"),
+        (
+            with("timout: 30"),
+            "8 Warning spec.timout: unknown field `timout`; did you mean `timeout`?",
+        ),
+        (
+            with(&format!("checksum: sha256:{}", "0".repeat(64))),
+            "8 Error spec.checksum: the function's code does not match",
+        ),
+        (with("checksum: md5:00"), "8 Error spec.checksum"),
+        (with("function-content-type: text+zip"), "8 Error spec.function-content-type"),
+        (with("function-content-type: url"), "7 Error spec.function: `function` is not an http"),
+        (
+            container("resources: {limits: {memory: 128MB}}"),
+            "limits.memory: `128MB` is not a quantity",
+        ),
+        (container("resources: {limits: {cpu: 0.5}, requests: {cpu: 600m}}"), "above its limit"),
+        (
+            container("env: [{name: DEBUG, value: on}]"),
+            "env[0].value: `value` must be a string, but it is a boolean",
+        ),
+        (http("tls: true, tls-secret: site"), "4 Error spec.tls-secret"),
+        (http("gateway: nginx, basic-auth-secret: other/staff"), "4 Error spec.basic-auth-secret"),
+        (http("gateway: nginx, basicAuthSecret: staff"), "4 Error spec.basicAuthSecret"),
+        (http("gateway: kong, basic-auth-secret: staff"), "4 Error spec.gateway"),
+        (http("host-name: 'https://example.com'"), "4 Error spec.host-name"),
+        (http("path: a/../b"), "4 Error spec.path"),
+        (
+            http("").replacen("echo", "ecoh", 1),
+            "4 Warning spec.function-name: the Function `ecoh` is not in the input; did you mean `echo`?",
+        ),
+        (trigger("CronJobTrigger", "schedule: '61 * * * *'"), "4 Error spec.schedule"),
+        (trigger("CronJobTrigger", "schedule: */5 * * * *"), "in quotes"),
+        (format!("{OTHER}a: &a [*a]"), "4 Error a[0]: an alias is inside"),
+        (format!("{OTHER}a: {}", "[".repeat(100_000)), "nested more than 100"),
+        (format!("{OTHER}a:\n{}x", "- ".repeat(100_000)), "nested more than 100"),
+        ("# nothing\n---\n".to_owned(), "found no objects"),
+    ]);
+}
+
+#[test]
+fn an_alias_bomb_is_refused() {
+    let levels = (1..30).map(|n| format!("a{n}: &a{n} [*a{m}, *a{m}, *a{m}]\n", m = n - 1));
+    assert_one_finding([(
+        format!("{OTHER}a0: &a0 x\n{}", levels.collect::<String>()),
+        "expand to more than",
+    )]);
+}
+
+#[test]
+fn scalars_are_read_as_kubectl_reads_them() {
+    for (written, expected) in [
+        ("0644", json!(420)),
+        ("0x1F", json!(31)),
+        ("1_000", json!(1000)),
+        ("-0", json!(0)),
+        ("089", json!(89)),
+        ("2.0", json!(2)),
+        ("1.5", json!(1.5)),
+        ("[yes, Off, 'no', yEs]", json!([true, false, "no", "yEs"])),
+        ("!!str 1.10", json!("1.10")),
+        ("[1.2.3, 12:30, 2030-01-01, -inf]", json!(["1.2.3", "12:30", "2030-01-01", "-inf"])),
+        (r#""\ud83d\ude00\/""#, json!("😀/")),
+        ("{b: 0, <<: [{a: 1, b: 1}, {a: 2, c: 2}]}", json!({"a": 1, "b": 0, "c": 2})),
+        ("[&x {a: 1}, {<<: *x}]", json!([{"a": 1}, {"a": 1}])),
+        ("", json!(null)),
+    ] {
+        assert_eq!(
+            values(&load_text(format!("{OTHER}value: {written}\n")))[0]["value"],
+            expected,
+            "{written}"
+        );
+    }
+}
+
+#[test]
+fn the_plugins_objects_load_with_their_numbers_normalised() {
+    let loaded = load_text(include_str!("cases/plugin-objects.yaml"));
+    assert_eq!(findings(&loaded), [""; 0]);
+    let served: Vec<_> = loaded.documents.iter().flat_map(|document| &document.served).collect();
+    let [Served::Function(quote), _, _, Served::HttpTrigger(route)] = served[..] else {
+        panic!("{served:?}")
+    };
+    assert_eq!(quote.spec.container().resources.unwrap().limits.unwrap()["cpu"].0, "0.5");
+    assert_eq!(quote.spec.memory_limit().unwrap().units(), 128 << 20);
+    assert_eq!((quote.spec.module(), quote.spec.timeout().as_secs()), ("parcels", 10));
+    assert_eq!((route.spec.path().as_str(), &route.spec.tls_secret), ("/quote", &None));
+}
+
+#[test]
+fn a_number_and_its_text_give_the_same_timeout() {
+    let load = |timeout: &str| values(&load_text(format!("{FUNCTION}  timeout: {timeout}")));
+    assert_eq!(load("30"), load("'30'"));
+}
+
+#[test]
+fn an_export_loses_only_what_the_server_set() {
+    let objects = values(&load_text(include_str!("cases/exported-config.yaml")));
+    assert_eq!(objects[1]["metadata"], json!({"name": "shop"}));
+    assert_eq!(objects[1].get("status"), None);
+    assert_eq!(
+        objects[1]["spec"]["template"]["metadata"].get("creationTimestamp"),
+        Some(&json!(null))
+    );
+}
+
+#[test]
+fn fields_newer_than_candor_survive() {
+    let objects = values(&load_text(format!("{FUNCTION}  deployment: {{spec: {{novelty: [1]}}}}")));
+    assert_eq!(objects[0]["spec"]["deployment"], json!({"spec": {"novelty": [1]}}));
+}
+
+#[test]
+fn a_folder_gives_its_manifests_and_projects_and_nothing_else() {
+    let project = "service: p\nprovider: {name: kubeless, runtime: nodejs22}\nfunctions: {sub: {handler: app.f}}";
+    let folder = folder(&[
+        ("a/b/echo.yml", FUNCTION),
+        (".hidden/echo.yaml", FUNCTION),
+        ("node_modules/echo.yaml", FUNCTION),
+        ("Chart.yaml", "apiVersion: v2\nname: chart"),
+        ("package.json", "{\"name\": \"x\"}"),
+        ("tsconfig.json", "{ // not: JSON ["),
+        ("p/serverless.yml", project),
+        ("p/app.js", ""),
+        ("p/fixture.yaml", FUNCTION),
+    ]);
+    let loaded = load_path(folder.path());
+    let names: Vec<_> =
+        values(&loaded).iter().map(|object| object["metadata"]["name"].clone()).collect();
+    assert_eq!(names, ["echo", "sub"]);
+    assert_eq!(loaded.documents[1].project.as_deref(), Some("p"));
+}
+
+#[test]
+fn no_diagnostic_shows_a_secrets_data() {
+    let secret = "apiVersion: v1\nkind: Secret\nmetadata: {name: s}\nstringData:\n";
+    for input in [
+        format!("{secret}  a: hunter2: x"),
+        format!("{secret}  a: !hunter2"),
+        format!("{secret}  a: *hunter2"),
+        format!("{secret}  a: hunter2\n  a: hunter2"),
+        "[{apiVersion: v1, kind: Secret, data: {a: hunter2}}, {kind: 1}]".to_owned(),
+    ] {
+        let loaded = load_text(&input);
+        assert!(loaded.has_errors(), "{input}");
+        assert!(
+            loaded.diagnostics.iter().all(|found| !found.to_string().contains("hunter2")),
+            "{input}"
+        );
+    }
+}

@@ -1,1 +1,18 @@
-//! Candor's HTTP front and its pool of language workers.
+//! Runs functions: an HTTP front that owns limits, timeouts and metrics, and a pool of language
+//! workers behind it. [`local`] serves many functions on one port.
+
+mod body;
+mod event;
+mod frame;
+mod function;
+mod htpasswd;
+pub mod local;
+mod log;
+mod metrics;
+mod pool;
+mod server;
+
+pub use event::{Sender, event_headers};
+pub use function::StartError;
+pub use htpasswd::{Htpasswd, HtpasswdError};
+pub use log::{Line, Log};

@@ -1,0 +1,174 @@
+//! One function behind HTTP, with Kubeless's routes and status codes.
+
+mod language;
+mod start;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use http::{Method, StatusCode};
+use http_body_util::Full;
+
+use self::language::Traits;
+pub(crate) use self::start::Launch;
+pub use self::start::StartError;
+use crate::body::{self, BodyLimit, Budget};
+use crate::frame::{Call, Reply, flags};
+use crate::log::Log;
+use crate::metrics::{Meter, Metrics};
+use crate::pool::{CallError, Pool};
+use crate::server::{Request, Response, plain};
+
+pub(crate) struct Function {
+    traits: &'static Traits,
+    pool: Pool,
+    body_limit: BodyLimit,
+    budget: Budget,
+    meter: Meter,
+    metrics: Arc<Metrics>,
+    log: Log,
+}
+
+/// A request, as its handler is to see it.
+pub(crate) struct Head<'a> {
+    pub(crate) method: &'a Method,
+    pub(crate) path: &'a str,
+    pub(crate) query: Option<&'a str>,
+    pub(crate) headers: &'a HeaderMap,
+    pub(crate) peer: &'a str,
+}
+
+impl Function {
+    /// Answers a request, whose first `skip` bytes of path only led to this function.
+    pub(crate) async fn respond(&self, request: Request, skip: usize, peer: &str) -> Response {
+        let (parts, mut body) = request.into_parts();
+        let path = parts.uri.path().get(skip..).filter(|path| !path.is_empty()).unwrap_or("/");
+        let (method, headers) = (&parts.method, &parts.headers);
+        if let Some(response) = self.own_answer(method, path, headers) {
+            return response;
+        }
+        let head = Head { method, path, query: parts.uri.query(), headers, peer };
+        let mut limit = self.body_limit;
+        if self.body_flags(headers) == flags::MULTIPART_BODY {
+            limit.bytes = limit.bytes.max(self.traits.upload_allowance);
+        }
+        let mut response = match self.budget.read(&mut body, limit).await {
+            Ok(held) => self.call(head, held.bytes.clone()).await,
+            Err(refusal) => {
+                // Reading would tell a caller that waits for "100 Continue" to go ahead.
+                if !headers.contains_key(header::EXPECT) {
+                    body::discard(body);
+                }
+                refusal.into()
+            }
+        };
+        if self.traits.allows_any_origin {
+            response.headers_mut().entry(header::ACCESS_CONTROL_ALLOW_ORIGIN).or_insert(ANY);
+        }
+        response
+    }
+
+    pub(crate) async fn call(&self, head: Head<'_>, body: Bytes) -> Response {
+        let (series, started) = (self.meter.begin(head.method), Instant::now());
+        let outcome = self.pool.call(self.encode(&head, body)).await;
+        let outcome = outcome.and_then(|reply| {
+            decode(reply).map_err(|error| {
+                self.log.warning(format!("the handler's response cannot be sent: {error}"));
+                CallError::Raised
+            })
+        });
+        series.end(started.elapsed(), outcome.is_err());
+        outcome.unwrap_or_else(|error| {
+            let status = match error {
+                CallError::Raised | CallError::WorkerDied => StatusCode::INTERNAL_SERVER_ERROR,
+                CallError::TimedOut(_) => StatusCode::REQUEST_TIMEOUT,
+                CallError::QueueFull(_) | CallError::NoWorker => StatusCode::SERVICE_UNAVAILABLE,
+            };
+            plain(status, error.to_string())
+        })
+    }
+
+    /// Resolves once this function has been dropped and its last worker is gone.
+    pub(crate) fn ended(&self) -> impl Future<Output = ()> + use<> {
+        self.pool.ended()
+    }
+
+    fn own_answer(&self, method: &Method, path: &str, headers: &HeaderMap) -> Option<Response> {
+        match (method, path) {
+            (&Method::GET | &Method::HEAD, "/healthz") => Some(match self.pool.can_start() {
+                true => plain(StatusCode::OK, "OK"),
+                false => plain(StatusCode::SERVICE_UNAVAILABLE, CallError::NoWorker.to_string()),
+            }),
+            (&Method::GET | &Method::HEAD, "/metrics") => Some(self.metrics.render()),
+            (&Method::OPTIONS, _) if self.traits.allows_any_origin => Some(preflight(headers)),
+            _ => None,
+        }
+    }
+
+    fn body_flags(&self, headers: &HeaderMap) -> u8 {
+        let declared = headers.get(header::CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
+        let essence = match declared.split(|byte| *byte == b';').next() {
+            Some(essence) if self.traits.ignores_type_parameters => essence.trim_ascii(),
+            _ => declared,
+        };
+        if essence.eq_ignore_ascii_case(b"application/json") {
+            flags::JSON_BODY
+        } else if essence.starts_with(b"multipart/") {
+            flags::MULTIPART_BODY
+        } else {
+            0
+        }
+    }
+
+    fn encode(&self, head: &Head<'_>, body: Bytes) -> Call {
+        let mut call =
+            Call { flags: self.body_flags(head.headers), head: Vec::with_capacity(256), body };
+        let (mark, query) = head.query.map_or(("", ""), |query| ("?", query));
+        for part in [head.method.as_str(), " ", head.path, mark, query, " ", head.peer] {
+            call.head.extend_from_slice(part.as_bytes());
+        }
+        for (name, value) in head.headers {
+            if name.as_str().starts_with("event-") {
+                call.flags |= flags::EVENT_HEADERS;
+            }
+            for part in [b"\n", name.as_str().as_bytes(), b":", value.as_bytes()] {
+                call.head.extend_from_slice(part);
+            }
+        }
+        call
+    }
+}
+
+pub(crate) const ANY: HeaderValue = HeaderValue::from_static("*");
+
+/// Allows whatever a browser's preflight request asks for.
+pub(crate) fn preflight(asked: &HeaderMap) -> Response {
+    let mut response = Response::default();
+    response.headers_mut().insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, ANY);
+    for (request, allow) in [
+        (header::ACCESS_CONTROL_REQUEST_METHOD, header::ACCESS_CONTROL_ALLOW_METHODS),
+        (header::ACCESS_CONTROL_REQUEST_HEADERS, header::ACCESS_CONTROL_ALLOW_HEADERS),
+    ] {
+        response.headers_mut().extend(asked.get(request).map(|value| (allow, value.clone())));
+    }
+    response
+}
+
+fn decode(reply: Reply) -> Result<Response, Box<dyn std::error::Error>> {
+    let mut response = Response::new(Full::new(reply.body));
+    *response.status_mut() = StatusCode::from_u16(reply.status)?;
+    for line in reply.head.split(|byte| *byte == b'\n').filter(|line| !line.is_empty()) {
+        let mut halves = line.splitn(2, |byte| *byte == b':');
+        let name = HeaderName::from_bytes(halves.next().unwrap_or_default())?;
+        let value = HeaderValue::from_maybe_shared(
+            reply.head.slice_ref(halves.next().unwrap_or_default()),
+        )?;
+        // The front frames the response, and a wrong length would corrupt the next one.
+        if name != header::CONTENT_LENGTH && name != header::TRANSFER_ENCODING {
+            response.headers_mut().try_append(name, value)?;
+        }
+    }
+    Ok(response)
+}

@@ -1,0 +1,143 @@
+//! From code on disk to a function with a worker that has imported it.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use candor_api::{FunctionSpec, quoted};
+use candor_provision::{InstallError, Interpreter, InterpreterError, UnpackError};
+use tempfile::TempDir;
+use tokio::process::Command;
+
+use super::Function;
+use super::language::Traits;
+use crate::body::{BodyLimit, Budget};
+use crate::frame::MAX_BODY;
+use crate::log::{Log, relative};
+use crate::metrics::{Labels, Meter, Metrics};
+use crate::pool::{Limits, Pool};
+
+const QUEUE: usize = 1024;
+const WORKERS_VARIABLE: &str = "CANDOR_WORKERS";
+const MAX_WORKERS: usize = 64;
+
+/// Why a function cannot start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StartError {
+    #[error(transparent)]
+    Unpack(#[from] UnpackError),
+    #[error(transparent)]
+    Interpreter(#[from] InterpreterError),
+    #[error(transparent)]
+    Install(#[from] InstallError),
+    #[error("its handler {handler} cannot be loaded:\n{}", explanation.trim_end())]
+    Import { handler: String, explanation: String },
+    #[error("its variable {name} is {}; set it to a whole number from 1 to {most}", quoted(value))]
+    Setting { name: &'static str, value: String, most: usize },
+    #[error("cannot write to the temporary folder: {0}; make room there, or set TMPDIR to another")]
+    Scratch(#[from] io::Error),
+}
+
+impl StartError {
+    /// Whether the function has to change, rather than the machine.
+    pub fn is_workload_fault(&self) -> bool {
+        match self {
+            Self::Unpack(error) => error.is_workload_fault(),
+            Self::Interpreter(error) => error.is_workload_fault(),
+            Self::Install(error) => error.is_workload_fault(),
+            Self::Import { .. } | Self::Setting { .. } => true,
+            Self::Scratch(_) => false,
+        }
+    }
+}
+
+/// A function whose code and dependencies are on disk.
+pub(crate) struct Launch<'a> {
+    pub(crate) spec: &'a FunctionSpec,
+    /// Added to our own environment.
+    pub(crate) env: &'a [(String, String)],
+    pub(crate) code: PathBuf,
+    pub(crate) interpreter: Interpreter,
+    pub(crate) python_path: Vec<PathBuf>,
+    /// For the worker's source. It is removed after the last worker has ended.
+    pub(crate) scratch: TempDir,
+    pub(crate) port: u16,
+}
+
+impl Launch<'_> {
+    pub(crate) async fn start(
+        self,
+        metrics: Arc<Metrics>,
+        labels: Labels,
+        log: &Log,
+    ) -> Result<Function, StartError> {
+        let traits = Traits::of(self.interpreter.language());
+        let (variable, unit, default) = traits.body_limit;
+        let bytes = self.setting(variable, MAX_BODY / unit)?.unwrap_or(default) * unit;
+        let limits = Limits {
+            timeout: self.spec.timeout(),
+            patience: traits.patience,
+            workers: self.setting(WORKERS_VARIABLE, MAX_WORKERS)?.unwrap_or(traits.workers),
+            calls_per_worker: traits.calls_per_worker,
+            queue: QUEUE,
+        };
+        let (spec, code) = (self.spec, self.code.clone());
+        let pool = Pool::start(self.command(traits)?, limits, log.relative_to(&code))
+            .await
+            .map_err(|why| StartError::Import {
+                handler: spec.handler.clone(),
+                explanation: relative(&why, &code),
+            })?;
+        let method_prefix =
+            if traits.labels_module { format!("{}-", spec.module()) } else { String::new() };
+        Ok(Function {
+            traits,
+            pool,
+            body_limit: BodyLimit { bytes, variable },
+            budget: Budget::new(bytes),
+            meter: Meter::new(Arc::clone(&metrics), labels, method_prefix),
+            metrics,
+            log: log.clone(),
+        })
+    }
+
+    fn setting(&self, name: &'static str, most: usize) -> Result<Option<usize>, StartError> {
+        let own = self.env.iter().rfind(|(key, _)| key == name).map(|(_, value)| value.clone());
+        let Some(value) = own.or_else(|| std::env::var(name).ok()) else { return Ok(None) };
+        match value.trim().parse() {
+            Ok(number) if (1..=most).contains(&number) => Ok(Some(number)),
+            _ => Err(StartError::Setting { name, value, most }),
+        }
+    }
+
+    fn command(self, traits: &Traits) -> io::Result<impl Fn() -> Command + Send + use<>> {
+        let Self { spec, code, interpreter, python_path, scratch, .. } = self;
+        let worker = scratch.path().join("worker");
+        traits.write_worker(&worker)?;
+        let entry_point = worker.join(traits.worker[0].0);
+        let contract = [
+            ("MOD_NAME", spec.module().to_owned()),
+            ("FUNC_HANDLER", spec.handler_name().to_owned()),
+            ("FUNC_TIMEOUT", spec.timeout().as_secs_f64().to_string()),
+            ("FUNC_RUNTIME", spec.runtime.clone()),
+            ("FUNC_MEMORY_LIMIT", memory_limit(spec)),
+            ("FUNC_PORT", self.port.to_string()),
+            ("KUBELESS_INSTALL_VOLUME", code.display().to_string()),
+        ];
+        let env = self.env.to_vec();
+        Ok(move || {
+            let _kept = &scratch;
+            let mut command = Command::new(interpreter.path());
+            command.arg(&entry_point).args(&python_path).current_dir(&code);
+            command.envs(env.clone()).envs(contract.clone());
+            command
+        })
+    }
+}
+
+/// As the manifest has it, such as `128Mi`.
+fn memory_limit(spec: &FunctionSpec) -> String {
+    let limit = spec.container().resources.and_then(|resources| resources.limits?.remove("memory"));
+    limit.map_or_else(|| "0".to_owned(), |quantity| quantity.0)
+}

@@ -1,0 +1,145 @@
+//! Many functions on one port, with their triggers, replaceable while they serve.
+
+mod cron;
+mod routes;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use candor_api::{CronJobTriggerSpec, FunctionSpec};
+use candor_provision::{Interpreter, Notice, cache_dir, install, unpack};
+use futures::future::join_all;
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+pub use self::routes::{Access, Route};
+use self::routes::{Front, Table};
+use crate::function::{Function, Launch, StartError};
+use crate::log::Log;
+use crate::metrics::Metrics;
+use crate::server;
+
+/// What to serve.
+#[derive(Clone, Default, PartialEq)]
+pub struct Plan {
+    pub functions: Vec<Definition>,
+    pub routes: Vec<Route>,
+    pub schedules: Vec<CronJobTriggerSpec>,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Definition {
+    pub name: String,
+    pub spec: FunctionSpec,
+    /// Added to our own environment.
+    pub env: Vec<(String, String)>,
+}
+
+/// What became of a function that was new in a plan, or had changed.
+pub struct Change {
+    pub name: String,
+    /// After an error, the version that served before still does.
+    pub outcome: Result<(), StartError>,
+}
+
+pub struct Site {
+    port: u16,
+    log_for: Box<dyn Fn(&str) -> Log + Send + Sync>,
+    metrics: Arc<Metrics>,
+    table: watch::Sender<Arc<Table>>,
+    /// Kept so that a function that has not changed keeps its globals.
+    serving: BTreeMap<String, (Definition, Arc<Function>)>,
+    schedules: JoinSet<()>,
+    endings: JoinSet<()>,
+}
+
+impl Site {
+    /// `log_for` gives the log of the function with a given name.
+    pub fn new(port: u16, log_for: impl Fn(&str) -> Log + Send + Sync + 'static) -> Self {
+        Self {
+            port,
+            log_for: Box::new(log_for),
+            metrics: Metrics::new(),
+            table: watch::Sender::default(),
+            serving: BTreeMap::new(),
+            schedules: JoinSet::new(),
+            endings: JoinSet::new(),
+        }
+    }
+
+    /// Starts what is new in `plan`, then switches to it. Calls under way finish on the old code.
+    pub async fn apply(&mut self, plan: Plan) -> Vec<Change> {
+        let is_serving = |wanted: &Definition| {
+            self.serving.get(&wanted.name).is_some_and(|(had, _)| had == wanted)
+        };
+        let changed: Vec<_> = plan.functions.iter().filter(|wanted| !is_serving(wanted)).collect();
+        let started = join_all(changed.iter().map(|definition| self.start(definition))).await;
+
+        self.serving.retain(|name, _| plan.functions.iter().any(|wanted| wanted.name == *name));
+        let changes = changed.into_iter().zip(started).map(|(definition, started)| {
+            let outcome = started.map(|function| {
+                self.endings.spawn(function.ended());
+                self.serving
+                    .insert(definition.name.clone(), (definition.clone(), Arc::new(function)));
+            });
+            Change { name: definition.name.clone(), outcome }
+        });
+        let changes = changes.collect();
+        while self.endings.try_join_next().is_some() {}
+
+        let functions =
+            self.serving.iter().map(|(name, (_, function))| (name.clone(), Arc::clone(function)));
+        self.table.send_replace(Arc::new(Table::new(functions.collect(), plan.routes)));
+        self.schedules = JoinSet::new();
+        for schedule in plan.schedules {
+            if let Some((_, function)) = self.serving.get(&schedule.function_name) {
+                let log = (self.log_for)(&schedule.function_name);
+                self.schedules.spawn(cron::run(schedule, Arc::clone(function), log));
+            }
+        }
+        changes
+    }
+
+    /// Serves each plan as it is applied, until `stop` resolves and the last request is answered.
+    pub fn serve<S: Future<Output = ()>>(
+        &self,
+        listener: TcpListener,
+        log: Log,
+        stop: S,
+    ) -> impl Future<Output = ()> + use<S> {
+        let front =
+            Arc::new(Front { table: self.table.subscribe(), metrics: Arc::clone(&self.metrics) });
+        async move { server::serve(listener, front, &log, stop).await }
+    }
+
+    /// Lets scheduled calls finish, and waits until every worker is gone.
+    pub async fn stop(mut self) {
+        self.schedules.shutdown().await;
+        self.serving.clear();
+        self.table.send_replace(Arc::default());
+        while self.endings.join_next().await.is_some() {}
+    }
+
+    /// Runs from a copy of the code, so that a worker that replaces another never sees a half-made edit.
+    async fn start(
+        &self,
+        Definition { name, spec, env }: &Definition,
+    ) -> Result<Function, StartError> {
+        let log = (self.log_for)(name);
+        let report = |notice| match notice {
+            Notice::Progress(text) => log.progress(text),
+            Notice::Warning(text) => log.warning(text),
+        };
+        let scratch = tempfile::Builder::new()
+            .prefix("candor-")
+            .tempdir_in(std::env::temp_dir().canonicalize()?)?;
+        let code = scratch.path().join("code");
+        unpack(spec, &code, &report).await?;
+        let interpreter = Interpreter::find(&spec.runtime(), &report).await?;
+        let dependencies = install(&interpreter, &code, env, &cache_dir(), &report).await?;
+        let python_path = dependencies.python_path().to_vec();
+        let launch = Launch { spec, env, code, interpreter, python_path, scratch, port: self.port };
+        launch.start(Arc::clone(&self.metrics), vec![("function", name.clone())], &log).await
+    }
+}

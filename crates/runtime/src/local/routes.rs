@@ -1,0 +1,205 @@
+//! Which function a request is for, and whether it may pass: the work of an ingress controller.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use candor_api::HttpTriggerSpec;
+use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
+use tokio::sync::watch;
+
+use crate::function::{ANY, Function, preflight};
+use crate::htpasswd::Htpasswd;
+use crate::metrics::Metrics;
+use crate::server::{Request, Responder, Response, plain};
+
+const FUNCTIONS: &str = "/functions/";
+
+/// An HTTP trigger, with what guards it.
+#[derive(Clone, PartialEq)]
+pub struct Route {
+    pub trigger: HttpTriggerSpec,
+    pub access: Access,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Access {
+    Open,
+    Password(Arc<Htpasswd>),
+    /// It should ask for a password, and cannot. Callers are given this reason.
+    Refused(String),
+}
+
+#[derive(Default)]
+pub(super) struct Table {
+    functions: BTreeMap<String, Arc<Function>>,
+    /// Each with its path, less any final slash.
+    routes: Vec<(String, Route)>,
+}
+
+impl Table {
+    pub(super) fn new(functions: BTreeMap<String, Arc<Function>>, routes: Vec<Route>) -> Self {
+        let prefix = |route: &Route| route.trigger.path().trim_end_matches('/').to_owned();
+        Self {
+            functions,
+            routes: routes.into_iter().map(|route| (prefix(&route), route)).collect(),
+        }
+    }
+
+    /// The function that `/functions/NAME` names, and the length of that prefix.
+    fn by_name(&self, path: &str) -> Option<(&Function, usize)> {
+        let name = path.strip_prefix(FUNCTIONS)?.split('/').next()?;
+        Some((self.functions.get(name)?, FUNCTIONS.len() + name.len()))
+    }
+
+    /// A laptop has none of the triggers' host names, so a route needs no match of host, but one
+    /// that has it comes first. Then comes the longest path, and then a guarded route.
+    fn by_trigger(&self, path: &str, host: &str) -> Option<&(String, Route)> {
+        let covers = |prefix: &str| {
+            path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        };
+        self.routes.iter().filter(|(prefix, _)| covers(prefix)).rev().max_by_key(
+            |(prefix, route)| {
+                (
+                    route.trigger.host_name.as_deref() == Some(host),
+                    prefix.len(),
+                    route.access != Access::Open,
+                )
+            },
+        )
+    }
+
+    fn not_found(&self) -> Response {
+        let names = self.functions.keys().map(|name| format!("\n  {FUNCTIONS}{name}"));
+        let paths = self.routes.iter().map(|(_, route)| format!("\n  {}", route.trigger.path()));
+        let served: String = names.chain(paths).collect();
+        plain(StatusCode::NOT_FOUND, format!("Nothing is served here. These paths are:{served}\n"))
+    }
+
+    async fn follow(
+        &self,
+        (prefix, route): &(String, Route),
+        request: Request,
+        peer: &str,
+    ) -> Response {
+        let Route { trigger, access } = route;
+        let asks_first = request.headers().contains_key(header::ACCESS_CONTROL_REQUEST_METHOD);
+        if trigger.cors_enable && request.method() == Method::OPTIONS && asks_first {
+            return preflight(request.headers());
+        }
+        // Of the gateways, nginx alone is told to take the trigger's path off.
+        let skip = if trigger.gateway.as_deref() == Some("nginx") { prefix.len() } else { 0 };
+        let mut response = match (
+            refusal(access, request.headers()).await,
+            self.functions.get(&trigger.function_name),
+        ) {
+            (Some(refusal), _) => refusal,
+            (None, Some(function)) => function.respond(request, skip, peer).await,
+            (None, None) => plain(
+                StatusCode::SERVICE_UNAVAILABLE,
+                format!("The function {} is not running\n", trigger.function_name),
+            ),
+        };
+        if trigger.cors_enable {
+            response.headers_mut().entry(header::ACCESS_CONTROL_ALLOW_ORIGIN).or_insert(ANY);
+        }
+        response
+    }
+}
+
+async fn refusal(access: &Access, headers: &HeaderMap) -> Option<Response> {
+    let users = match access {
+        Access::Open => return None,
+        Access::Refused(reason) => {
+            return Some(plain(StatusCode::FORBIDDEN, format!("This route is closed: {reason}\n")));
+        }
+        Access::Password(users) => Arc::clone(users),
+    };
+    let offered = text_of(headers, header::AUTHORIZATION).to_owned();
+    if tokio::task::spawn_blocking(move || users.admits(&offered))
+        .await
+        .is_ok_and(|admitted| admitted)
+    {
+        return None;
+    }
+    let mut response =
+        plain(StatusCode::UNAUTHORIZED, "This route needs a user name and password\n");
+    response
+        .headers_mut()
+        .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"candor\""));
+    Some(response)
+}
+
+fn text_of(headers: &HeaderMap, name: header::HeaderName) -> &str {
+    headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+}
+
+pub(super) struct Front {
+    pub(super) table: watch::Receiver<Arc<Table>>,
+    pub(super) metrics: Arc<Metrics>,
+}
+
+impl Responder for Front {
+    async fn respond(&self, request: Request, peer: &str) -> Response {
+        // Holding the table keeps its functions running until this request has its answer.
+        let table = Arc::clone(&self.table.borrow());
+        let path = request.uri().path();
+        if let Some((function, skip)) = table.by_name(path) {
+            return function.respond(request, skip, peer).await;
+        }
+        match (request.method(), path) {
+            (&Method::GET | &Method::HEAD, "/healthz") => return plain(StatusCode::OK, "OK"),
+            (&Method::GET | &Method::HEAD, "/metrics") => return self.metrics.render(),
+            _ => {}
+        }
+        let host = text_of(request.headers(), header::HOST).split(':').next().unwrap_or_default();
+        match table.by_trigger(path, host) {
+            // Boxed, to keep the state of every other request small.
+            Some(route) => Box::pin(table.follow(route, request, peer)).await,
+            None => table.not_found(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_longest_whole_prefix_wins_unless_the_host_matches_another() {
+        let route = |function: &str, host: &str, path: &str| Route {
+            trigger: HttpTriggerSpec {
+                function_name: function.into(),
+                host_name: Some(host.into()),
+                path: Some(path.into()),
+                ..Default::default()
+            },
+            access: if function == "guarded" {
+                Access::Refused(String::new())
+            } else {
+                Access::Open
+            },
+        };
+        let table = Table::new(
+            BTreeMap::new(),
+            vec![
+                route("root", "a.test", "/"),
+                route("orders", "a.test", "orders/"),
+                route("twin", "b.test", "orders"),
+                route("open", "a.test", "admin"),
+                route("guarded", "b.test", "admin"),
+            ],
+        );
+        for (host, path, expected) in [
+            ("localhost", "/", "root"),
+            ("localhost", "/orders", "orders"),
+            ("localhost", "/orders/7", "orders"),
+            ("localhost", "/orders7", "root"),
+            ("b.test", "/orders/7", "twin"),
+            ("localhost", "/admin", "guarded"),
+            ("a.test", "/admin", "open"),
+        ] {
+            let (_, found) = table.by_trigger(path, host).unwrap();
+            assert_eq!(found.trigger.function_name, expected, "{host}{path}");
+        }
+    }
+}

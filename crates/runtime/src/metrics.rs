@@ -1,0 +1,104 @@
+//! A function's metrics, under Kubeless's names.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Method, StatusCode};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
+
+use crate::server::{Response, plain};
+
+/// The Python client's defaults, which existing dashboards were built on.
+const BUCKETS: [f64; 14] =
+    [0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1.0, 2.5, 5.0, 7.5, 10.0];
+/// Callers can invent methods, so the rest share the last label.
+const METHODS: [&str; 8] = ["POST", "GET", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS", "OTHER"];
+
+pub(crate) type Labels = Vec<(&'static str, String)>;
+
+/// The metrics of every function in this process. They outlast a reload.
+pub(crate) struct Metrics {
+    registry: Registry,
+    calls: Family<Labels, Counter>,
+    failures: Family<Labels, Counter>,
+    durations: Family<Labels, Histogram, fn() -> Histogram>,
+}
+
+impl Metrics {
+    pub(crate) fn new() -> Arc<Self> {
+        let mut metrics = Self {
+            registry: Registry::default(),
+            calls: Family::default(),
+            failures: Family::default(),
+            durations: Family::new_with_constructor(|| Histogram::new(BUCKETS)),
+        };
+        let Self { registry, calls, failures, durations } = &mut metrics;
+        registry.register("function_calls", "Calls to the function", calls.clone());
+        registry.register("function_failures", "Calls that failed or timed out", failures.clone());
+        registry.register("function_duration_seconds", "Time to answer a call", durations.clone());
+        Arc::new(metrics)
+    }
+
+    pub(crate) fn render(&self) -> Response {
+        let mut text = String::new();
+        if let Err(error) = prometheus_client::encoding::text::encode(&mut text, &self.registry) {
+            return plain(
+                StatusCode::INTERNAL_SERVER_ERROR,
+                format!("Cannot write metrics: {error}"),
+            );
+        }
+        let mut response = plain(StatusCode::OK, text);
+        let format = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(format));
+        response
+    }
+}
+
+/// One function's part of the [`Metrics`], looked up once for each method.
+pub(crate) struct Meter {
+    metrics: Arc<Metrics>,
+    labels: Labels,
+    method_prefix: String,
+    series: [OnceLock<Series>; METHODS.len()],
+}
+
+pub(crate) struct Series {
+    calls: Counter,
+    failures: Counter,
+    durations: Histogram,
+}
+
+impl Meter {
+    pub(crate) fn new(metrics: Arc<Metrics>, labels: Labels, method_prefix: String) -> Self {
+        Self { metrics, labels, method_prefix, series: Default::default() }
+    }
+
+    pub(crate) fn begin(&self, method: &Method) -> &Series {
+        let index =
+            METHODS.iter().position(|known| *known == method.as_str()).unwrap_or(METHODS.len() - 1);
+        let series = self.series[index].get_or_init(|| {
+            let mut labels = self.labels.clone();
+            labels.push(("method", format!("{}{}", self.method_prefix, METHODS[index])));
+            Series {
+                calls: self.metrics.calls.get_or_create_owned(&labels),
+                failures: self.metrics.failures.get_or_create_owned(&labels),
+                durations: self.metrics.durations.get_or_create_owned(&labels),
+            }
+        });
+        series.calls.inc();
+        series
+    }
+}
+
+impl Series {
+    pub(crate) fn end(&self, took: Duration, failed: bool) {
+        self.durations.observe(took.as_secs_f64());
+        if failed {
+            self.failures.inc();
+        }
+    }
+}

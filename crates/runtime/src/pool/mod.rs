@@ -1,0 +1,202 @@
+//! The workers of one function. This module wires the scheduler's decisions to real processes.
+
+mod output;
+mod scheduler;
+mod worker;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use tokio::process::Command;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::JoinSet;
+use tokio::time::MissedTickBehavior;
+
+use self::scheduler::{Action, Event, Scheduler, Ticket, WorkerId};
+use self::worker::Order;
+use crate::frame::{Call, Reply};
+use crate::log::Log;
+
+/// How late a deadline may be noticed.
+const TICK: Duration = Duration::from_millis(10);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    /// How long a call may run, counted from when a worker is given it.
+    pub(crate) timeout: Duration,
+    /// How long every worker must have been blocked before a spare is started.
+    pub(crate) patience: Duration,
+    pub(crate) workers: usize,
+    pub(crate) calls_per_worker: usize,
+    /// How many calls may wait for a worker.
+    pub(crate) queue: usize,
+}
+
+pub(crate) type Outcome = Result<Reply, CallError>;
+
+/// Why a call got no reply from its handler. Callers read these, so they reveal nothing of it.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(crate) enum CallError {
+    #[error("Internal Server Error")]
+    Raised,
+    #[error("Internal Server Error")]
+    WorkerDied,
+    #[error("The function ran past its timeout of {0:?}")]
+    TimedOut(Duration),
+    #[error("The function is busy: {0} calls are waiting already")]
+    QueueFull(usize),
+    #[error("The function cannot start; its log says why")]
+    NoWorker,
+}
+
+/// A handle to the workers. Once it is dropped, they finish their calls and are stopped.
+pub(crate) struct Pool {
+    inbox: mpsc::UnboundedSender<Ticket>,
+    can_start: Arc<AtomicBool>,
+    ended: watch::Receiver<()>,
+}
+
+impl Pool {
+    /// Returns once the first worker has loaded the code, or with its explanation of why not.
+    pub(crate) async fn start(
+        command: impl Fn() -> Command + Send + 'static,
+        limits: Limits,
+        log: Log,
+    ) -> Result<Self, String> {
+        let (inbox, tickets) = mpsc::unbounded_channel();
+        let (first_start, started) = oneshot::channel();
+        let (alive, ended) = watch::channel(());
+        let (reporter, events) = mpsc::unbounded_channel();
+        let can_start = Arc::new(AtomicBool::new(true));
+        let supervisor = Supervisor {
+            command: Box::new(command),
+            log,
+            scheduler: Scheduler::new(limits),
+            orders: HashMap::new(),
+            tasks: JoinSet::new(),
+            reporter,
+            first_start: Some(first_start),
+            can_start: Arc::clone(&can_start),
+        };
+        tokio::spawn(async move {
+            supervisor.run(tickets, events).await;
+            drop(alive);
+        });
+        let pool = Self { inbox, can_start, ended };
+        match started.await.unwrap_or_else(|_| Err("Candor is shutting down".to_owned())) {
+            Ok(()) => Ok(pool),
+            Err(why) => {
+                pool.stop().await;
+                Err(why)
+            }
+        }
+    }
+
+    pub(crate) async fn call(&self, call: Call) -> Outcome {
+        let (caller, outcome) = oneshot::channel();
+        self.inbox.send(Ticket { call, caller }).map_err(|_| CallError::NoWorker)?;
+        outcome.await.unwrap_or(Err(CallError::WorkerDied))
+    }
+
+    /// False from when a worker fails to start until another succeeds.
+    pub(crate) fn can_start(&self) -> bool {
+        self.can_start.load(Ordering::Relaxed)
+    }
+
+    /// Resolves once the handle has been dropped and the last worker is gone.
+    pub(crate) fn ended(&self) -> impl Future<Output = ()> + use<> {
+        let mut ended = self.ended.clone();
+        async move { while ended.changed().await.is_ok() {} }
+    }
+
+    async fn stop(self) {
+        let ended = self.ended();
+        drop(self);
+        ended.await;
+    }
+}
+
+struct Supervisor {
+    command: Box<dyn Fn() -> Command + Send>,
+    log: Log,
+    scheduler: Scheduler,
+    orders: HashMap<WorkerId, mpsc::UnboundedSender<Order>>,
+    tasks: JoinSet<()>,
+    reporter: mpsc::UnboundedSender<(WorkerId, Event)>,
+    first_start: Option<oneshot::Sender<Result<(), String>>>,
+    can_start: Arc<AtomicBool>,
+}
+
+impl Supervisor {
+    async fn run(
+        mut self,
+        mut inbox: mpsc::UnboundedReceiver<Ticket>,
+        mut events: mpsc::UnboundedReceiver<(WorkerId, Event)>,
+    ) {
+        let mut ticks = tokio::time::interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let (mut open, mut tickets) = (true, Vec::new());
+        while open || self.scheduler.has_calls() {
+            for action in self.scheduler.decide(Instant::now()) {
+                self.perform(action);
+            }
+            tokio::select! {
+                biased;
+                Some((id, event)) = events.recv() => {
+                    if matches!(event, Event::Exited { .. }) {
+                        self.orders.remove(&id);
+                    }
+                    self.scheduler.observe(id, event, Instant::now());
+                }
+                _ = ticks.tick(), if !self.scheduler.is_at_rest() => self.scheduler.tick(Instant::now()),
+                count = inbox.recv_many(&mut tickets, 256), if open => {
+                    open = count > 0;
+                    tickets.drain(..).for_each(|ticket| self.scheduler.submit(ticket));
+                }
+            }
+        }
+        self.orders.clear();
+        while self.tasks.join_next().await.is_some() {}
+    }
+
+    fn perform(&mut self, action: Action) {
+        match action {
+            Action::Spawn(id) => self.spawn(id),
+            Action::Send(id, batch) => self.order(id, Order::Send(batch)),
+            Action::Recall(id) => self.order(id, Order::Recall),
+            Action::Kill(id) => drop(self.orders.remove(&id)),
+            Action::Started => self.note_start(Ok(())),
+            Action::FailedToStart(why) => self.note_start(Err(why)),
+            Action::Warn(text) => self.log.warning(text),
+        }
+    }
+
+    fn spawn(&mut self, id: WorkerId) {
+        while self.tasks.try_join_next().is_some() {}
+        let (orders, received) = mpsc::unbounded_channel();
+        let reporter = self.reporter.clone();
+        // The supervisor outlives its workers, so it is always there to hear them.
+        let report = move |event| drop(reporter.send((id, event)));
+        self.tasks.spawn(worker::run((self.command)(), self.log.clone(), received, report));
+        self.orders.insert(id, orders);
+    }
+
+    fn order(&mut self, id: WorkerId, order: Order) {
+        let refused = self.orders.get(&id).and_then(|orders| orders.send(order).err());
+        // The worker has just ended, and the news is on its way.
+        if let Some(mpsc::error::SendError(Order::Send(_))) = refused {
+            self.scheduler.observe(id, Event::Recalled, Instant::now());
+        }
+    }
+
+    fn note_start(&mut self, result: Result<(), String>) {
+        self.can_start.store(result.is_ok(), Ordering::Relaxed);
+        match (self.first_start.take(), result) {
+            (Some(waiter), result) => drop(waiter.send(result)),
+            (None, Err(why)) => self.log.warning(format!("a new worker cannot start:\n{why}")),
+            (None, Ok(())) => {}
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! Accepts connections, and drains them at the end.
+
+use std::convert::Infallible;
+use std::io;
+use std::net::IpAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderValue, StatusCode};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+
+use crate::log::Log;
+
+pub(crate) type Request = http::Request<Incoming>;
+pub(crate) type Response = http::Response<Full<Bytes>>;
+
+/// How long a connection may take to send a request's head. It is longer than proxies keep an
+/// idle connection, so that they close it first and lose no call.
+const IDLE_LIMIT: Duration = Duration::from_secs(620);
+/// Out of descriptors, accepting again at once would only spin.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+pub(crate) trait Responder: Send + Sync + 'static {
+    /// `peer` is the caller's IP address.
+    fn respond(&self, request: Request, peer: &str) -> impl Future<Output = Response> + Send;
+}
+
+/// Serves until `stop` resolves, and then until every request under way has its answer.
+pub(crate) async fn serve(
+    listener: TcpListener,
+    responder: Arc<impl Responder>,
+    log: &Log,
+    stop: impl Future<Output = ()>,
+) {
+    let (drain, draining) = watch::channel(());
+    let mut stop = pin!(stop);
+    loop {
+        let accepted = tokio::select! {
+            biased;
+            () = &mut stop => break,
+            accepted = listener.accept() => accepted,
+        };
+        match accepted {
+            Ok((stream, address)) => {
+                tokio::spawn(converse(
+                    stream,
+                    address.ip(),
+                    Arc::clone(&responder),
+                    draining.clone(),
+                ));
+            }
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+            Err(error) => {
+                log.warning(format!("cannot accept a connection: {error}; see `ulimit -n`"));
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+            }
+        }
+    }
+    drop((listener, draining));
+    drain.send_replace(());
+    drain.closed().await;
+}
+
+async fn converse(
+    stream: TcpStream,
+    address: IpAddr,
+    responder: Arc<impl Responder>,
+    mut draining: watch::Receiver<()>,
+) {
+    // This fails only on a connection that has been reset, which the first read reports too.
+    let _ = stream.set_nodelay(true);
+    let peer = address.to_canonical().to_string();
+    let (responder, peer) = (&*responder, &*peer);
+    let service =
+        service_fn(
+            |request| async move { Ok::<_, Infallible>(responder.respond(request, peer).await) },
+        );
+    let mut connection = pin!(
+        http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(IDLE_LIMIT)
+            .serve_connection(TokioIo::new(stream), service)
+    );
+    // An error here is the caller's: it hung up, or hyper has told it what was malformed.
+    tokio::select! {
+        biased;
+        _ = connection.as_mut() => return,
+        _ = draining.changed() => connection.as_mut().graceful_shutdown(),
+    }
+    let _ = connection.await;
+}
+
+/// An answer of the front's own.
+pub(crate) fn plain(status: StatusCode, text: impl Into<Bytes>) -> Response {
+    let mut response = Response::new(Full::new(text.into()));
+    *response.status_mut() = status;
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+    if status == StatusCode::SERVICE_UNAVAILABLE {
+        headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
+    }
+    response
+}

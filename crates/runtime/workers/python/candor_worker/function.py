@@ -1,0 +1,172 @@
+"""Kubeless's handler contract: a call becomes an event, and a return value a reply."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import sys
+import threading
+from types import CoroutineType, FunctionType
+from typing import TYPE_CHECKING, Any, Callable, Dict, NoReturn
+
+from . import channel, loader
+from .request import Request
+from .response import JSON_HEAD, Response, is_bottle_response, render
+from .threads import Threads
+
+if TYPE_CHECKING:
+    from inspect import Signature
+
+Event = Dict[str, Any]
+Handler = Callable[[Event, Dict[str, Any]], Any]
+
+_EVENT_HEADERS = ("event-id", "event-type", "event-time", "event-namespace")
+_decode_json = json.JSONDecoder().decode
+_encode_json = json.JSONEncoder().encode
+
+
+def serve(dependencies: list[str]) -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
+    front = channel.Channel()
+    try:
+        loader.extend_path(dependencies)
+        function = Function(loader.load(os.environ["MOD_NAME"], os.environ["FUNC_HANDLER"]))
+    except BaseException as error:
+        front.outbox.append(channel.load_failed(loader.describe(error)))
+        front.flush()
+        os._exit(1)
+    Threads(front, function.answer).serve()
+
+
+class Function:
+    def __init__(self, handler: Callable[..., Any]) -> None:
+        self._handler = _with_two_parameters(handler)
+        self._context = {
+            "function-name": os.environ["FUNC_HANDLER"],
+            "timeout": float(os.environ["FUNC_TIMEOUT"]),
+            "runtime": os.environ["FUNC_RUNTIME"],
+            "memory-limit": os.environ["FUNC_MEMORY_LIMIT"],
+        }
+        self._loop = _SharedLoop()
+
+    def answer(self, call_id: int, flags: int, head: bytes, body: bytes) -> bytes:
+        data: object = body
+        if flags & channel.JSON_BODY:
+            try:
+                data = _decode_json(body.decode()) if body else None
+            except (ValueError, RecursionError):
+                try:
+                    data = json.loads(body)  # Slower, but also reads a byte order mark.
+                except (ValueError, RecursionError) as error:
+                    complaint = f"The body is declared as JSON, but is not: {error}\n"
+                    return channel.reply(
+                        call_id, 400, b"content-type:text/plain", complaint.encode()
+                    )
+        request, response = Request(head, body), Response()
+        event = {
+            "data": data,
+            "event-id": None,
+            "event-type": None,
+            "event-time": None,
+            "event-namespace": None,
+            "extensions": {"request": request, "response": response},
+        }
+        try:
+            if flags & channel.EVENT_HEADERS:
+                event.update((name, request.get_header(name)) for name in _EVENT_HEADERS)
+            bottle = sys.modules.get("bottle")
+            if bottle:
+                return self._answer_with_bottle(bottle, call_id, event)
+            result = self._handler(event, self._context.copy())
+            if type(result) is dict and not response.__dict__:
+                return channel.reply(call_id, 200, JSON_HEAD, _encode_json(result).encode())
+            return channel.reply(call_id, *render(self._loop.resolve(result), response))
+        except BaseException as error:
+            return _failed(call_id, error, response)
+
+    def _answer_with_bottle(self, bottle: Any, call_id: int, event: Event) -> bytes:
+        """Also serves Bottle's own `request` and `response` globals."""
+        request, response = event["extensions"]["request"], event["extensions"]["response"]
+        bottle.request.bind(request.environ)
+        bottle.response.bind()
+        result = self._loop.resolve(self._handler(event, self._context.copy()))
+        response.adopt(bottle.response)
+        return channel.reply(call_id, *render(result, response))
+
+
+def _failed(call_id: int, error: BaseException, response: Response) -> bytes:
+    if is_bottle_response(error):  # From `abort` or `redirect`.
+        try:
+            return channel.reply(call_id, *render(error, response))
+        except Exception as unrenderable:
+            error = unrenderable
+    sys.stderr.write(loader.describe(error))
+    return channel.raised(call_id)
+
+
+class _SharedLoop:
+    """One event loop for every call, so that globals bound to it, such as sessions, stay usable."""
+
+    def __init__(self) -> None:
+        self._starting = threading.Lock()
+        self._loop: Any = None
+
+    def resolve(self, result: object) -> object:
+        if not isinstance(result, CoroutineType):
+            return result
+        import asyncio
+
+        with self._starting:
+            if self._loop is None:
+                self._loop = asyncio.new_event_loop()
+                threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        value, error = asyncio.run_coroutine_threadsafe(_settle(result), self._loop).result()
+        if error:
+            raise error
+        return value
+
+
+async def _settle(pending: Any) -> tuple[object, BaseException | None]:
+    """Catches even SystemExit, which would stop the loop."""
+    try:
+        return await pending, None
+    except BaseException as error:
+        return None, error
+
+
+class _EventOrRequest(Dict[str, Any]):
+    """For a handler of one parameter, which before Kubeless 0.5 was the request."""
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self["extensions"]["request"], name)
+
+
+def _with_two_parameters(handler: Callable[..., Any]) -> Handler:
+    if isinstance(handler, FunctionType) and handler.__code__.co_argcount == 2:
+        return handler
+    import inspect
+
+    # A decorator may take other arguments than the function that it wraps, or pass them all on.
+    signature = inspect.signature(handler, follow_wrapped=False)
+    if any(each.kind is each.VAR_POSITIONAL for each in signature.parameters.values()):
+        if _accepts(inspect.signature(handler), 0) and not _accepts(inspect.signature(handler), 1):
+            return lambda _event, _context: handler()
+        return handler
+    if _accepts(signature, 2):
+        return handler
+    if _accepts(signature, 1):
+        return lambda event, _: handler(_EventOrRequest(event))
+    if _accepts(signature, 0):
+        return lambda _event, _context: handler()
+    raise loader.LoadError(f"the handler takes {signature}, but is called with (event, context)")
+
+
+def _accepts(signature: Signature, count: int) -> bool:
+    try:
+        signature.bind(*[None] * count)
+    except TypeError:
+        return False
+    return True

@@ -2,7 +2,9 @@
 
 mod commands;
 mod failure;
+mod input;
 mod output;
+mod signals;
 
 use std::process::ExitCode;
 
@@ -28,6 +30,7 @@ fn main() -> ExitCode {
 
 fn run(command: Command) -> Result<(), Failure> {
     // This fails only when a provider is installed already, which is as good.
+    #[expect(deprecated, reason = "the post-quantum provider needs aws-lc, a large C build")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()

@@ -1,3 +1,5 @@
 //! Runs the binary as a user would.
 
+mod check;
 mod init;
+mod run;

@@ -1,0 +1,199 @@
+//! `candor run`: serves the input on this machine, and again after every save.
+
+mod environment;
+mod plan;
+mod watcher;
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+
+use candor_manifest::Loaded;
+use candor_runtime::local::{Access, Plan, Site};
+use candor_runtime::{Line, Log};
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::oneshot;
+
+use self::watcher::Watcher;
+use crate::failure::Failure;
+use crate::input::Input;
+use crate::output;
+use crate::signals::Signals;
+
+/// Connections that may wait to be accepted. A burst past this is delayed by a second.
+const BACKLOG: u32 = 4096;
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  candor run examples/python --listen 127.0.0.1:3000")]
+pub(crate) struct Run {
+    #[command(flatten)]
+    input: Input,
+
+    /// Where to serve. Port 0 takes any free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080", value_parser = parse_address)]
+    listen: SocketAddr,
+}
+
+impl Run {
+    pub(crate) async fn run(self) -> Result<(), Failure> {
+        let mut signals = Signals::listen()?;
+        // Watching starts first, so that a save during a long install is not missed.
+        let watcher = Watcher::new(&self.input.paths);
+        let loaded = self.input.load()?;
+        let (listener, address) = bind(self.listen).map_err(|error| {
+            Failure::unable(format!(
+                "cannot listen on {}: {error}; choose another address with --listen",
+                self.listen
+            ))
+        })?;
+        let mut session = Session {
+            site: Site::new(address.port(), function_log),
+            address,
+            said: BTreeSet::new(),
+            is_serving: false,
+        };
+        let started = tokio::select! {
+            started = session.apply(&loaded) => started,
+            () = signals.next() => Err(Failure::unable("interrupted before the functions had started")),
+        };
+        if let Err(failure) = started {
+            session.site.stop().await;
+            return Err(failure);
+        }
+        drop(loaded);
+
+        let (stop, stopped) = oneshot::channel::<()>();
+        let stopped = async move { _ = stopped.await };
+        let server = tokio::spawn(session.site.serve(listener, function_log("candor"), stopped));
+        tokio::select! {
+            () = session.reload_on_save(&self.input, watcher) => {}
+            () = signals.next() => {}
+        }
+        drop(stop);
+        output::progress("Finishing the calls under way. Interrupt again to stop at once.");
+        tokio::select! {
+            _ = futures::future::join(server, session.site.stop()) => Ok(()),
+            () = signals.next() => Err(Failure::unable("stopped with calls under way")),
+        }
+    }
+}
+
+struct Session {
+    site: Site,
+    address: SocketAddr,
+    /// The warnings and addresses of the last load, which a reload does not repeat.
+    said: BTreeSet<String>,
+    is_serving: bool,
+}
+
+impl Session {
+    async fn apply(&mut self, loaded: &Loaded) -> Result<(), Failure> {
+        let (plan, warnings) = plan::plan(&loaded.documents).map_err(Failure::workload)?;
+        let addresses = describe(&plan, self.address);
+        let said = std::mem::replace(&mut self.said, warnings.iter().cloned().collect());
+        warnings.iter().filter(|warning| !said.contains(*warning)).for_each(output::warning);
+
+        let mut failures = Vec::new();
+        for change in self.site.apply(plan).await {
+            match change.outcome {
+                Ok(()) if self.is_serving => {
+                    output::progress(format!("Reloaded function/{}", change.name))
+                }
+                Ok(()) => {}
+                Err(error) => {
+                    let text = format!("function/{} cannot start: {error}", change.name);
+                    failures.push(if error.is_workload_fault() {
+                        Failure::workload(text)
+                    } else {
+                        Failure::unable(text)
+                    });
+                }
+            }
+        }
+        if self.is_serving || failures.is_empty() {
+            addresses.iter().filter(|line| !said.contains(*line)).try_for_each(output::result)?;
+            self.said.extend(addresses);
+            self.is_serving = true;
+        }
+        let last = failures.pop();
+        failures.into_iter().for_each(|failure| _ = failure.report());
+        last.map_or(Ok(()), Err)
+    }
+
+    async fn reload_on_save(&mut self, input: &Input, mut watcher: Watcher) {
+        let mut outcome = Ok(());
+        loop {
+            let file = watcher.changed().await;
+            output::progress(format!("{} changed", file.display()));
+            let was_broken = outcome.is_err();
+            outcome = match reread(input.clone()).await {
+                Ok(loaded) => self.apply(&loaded).await,
+                Err(failure) => Err(failure),
+            }
+            .map_err(Failure::report);
+            match outcome {
+                Err(_) => output::warning("what ran before this save is still serving"),
+                Ok(()) if was_broken => output::progress("The saved files are serving again."),
+                Ok(()) => {}
+            }
+        }
+    }
+}
+
+/// Packs the project off the event loop, which is serving calls meanwhile.
+async fn reread(input: Input) -> Result<Loaded, Failure> {
+    tokio::task::spawn_blocking(move || input.load())
+        .await
+        .map_err(|error| Failure::unable(format!("cannot read the input again: {error}")))?
+}
+
+/// One line for each way to reach a function.
+fn describe(plan: &Plan, address: SocketAddr) -> Vec<String> {
+    let functions = plan
+        .functions
+        .iter()
+        .map(|function| (&function.name, format!("http://{address}/functions/{}", function.name)));
+    let routes = plan.routes.iter().filter_map(|route| {
+        let note = match route.access {
+            Access::Open => "",
+            Access::Password(_) => " (with a password)",
+            Access::Refused(_) => return None,
+        };
+        Some((
+            &route.trigger.function_name,
+            format!("http://{address}{}{note}", route.trigger.path()),
+        ))
+    });
+    let schedules = plan.schedules.iter().map(|trigger| {
+        (&trigger.function_name, format!("on the schedule \"{}\" (UTC)", trigger.schedule))
+    });
+    let mut lines: Vec<_> = functions.chain(routes).chain(schedules).collect();
+    lines.sort_by_key(|(name, _)| *name);
+    lines.into_iter().map(|(name, way)| format!("function/{name}  {way}")).collect()
+}
+
+fn function_log(name: &str) -> Log {
+    let name = name.to_owned();
+    Log::new(move |line| match line {
+        Line::Printed(text) => output::progress(format_args!("{name} | {text}")),
+        Line::Progress(text) => output::progress(format_args!("{name}: {text}")),
+        Line::Warning(text) => output::warning(format_args!("{name}: {text}")),
+    })
+}
+
+fn bind(address: SocketAddr) -> std::io::Result<(TcpListener, SocketAddr)> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    let bound = socket.local_addr()?;
+    Ok((socket.listen(BACKLOG)?, bound))
+}
+
+/// A bare port, with or without its colon, stays on loopback.
+fn parse_address(text: &str) -> Result<SocketAddr, String> {
+    let port =
+        text.strip_prefix("localhost").unwrap_or(text).trim_start_matches(':').parse::<u16>();
+    let address = port.map(|port| SocketAddr::from(([127, 0, 0, 1], port)));
+    address
+        .or_else(|_| text.parse())
+        .map_err(|_| "write an IP address and a port, such as 0.0.0.0:8080".to_owned())
+}

@@ -1,0 +1,95 @@
+//! Turns the input into what this machine can serve, and says what it leaves out.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use candor_api::{Function, HttpTrigger, Served};
+use candor_manifest::Document;
+use candor_runtime::Htpasswd;
+use candor_runtime::local::{Access, Definition, Plan, Route};
+
+use super::environment::{Source, Sources};
+
+/// Gives the plan with its warnings, or the reason why there is none.
+pub(super) fn plan(documents: &[Document]) -> Result<(Plan, Vec<String>), String> {
+    let sources = Sources(documents);
+    let (mut plan, mut warnings) = (Plan::default(), Vec::new());
+    for served in documents.iter().filter_map(|document| document.served.as_ref()) {
+        match served {
+            Served::Function(function) => {
+                plan.functions.extend(define(function, &sources, &mut warnings))
+            }
+            Served::HttpTrigger(trigger) => {
+                plan.routes.push(route(trigger, &sources, &mut warnings))
+            }
+            Served::CronJobTrigger(trigger) => plan.schedules.push(trigger.spec.clone()),
+        }
+    }
+    let mut names = BTreeSet::new();
+    if let Some(twin) = plan.functions.iter().find(|function| !names.insert(&function.name)) {
+        return Err(format!(
+            "function/{} is in two namespaces, which would share one path here; run them separately",
+            twin.name
+        ));
+    }
+    if plan.functions.is_empty() {
+        let reasons: String = warnings.iter().map(|warning| format!("\n{warning}")).collect();
+        return Err(format!(
+            "the input holds no function to run; `candor init python DIR` writes one{reasons}"
+        ));
+    }
+    // The loader has warned of triggers whose function is elsewhere.
+    plan.routes.retain(|route| names.contains(&route.trigger.function_name));
+    plan.schedules.retain(|schedule| names.contains(&schedule.function_name));
+    Ok((plan, warnings))
+}
+
+fn define(
+    function: &Function,
+    sources: &Sources<'_>,
+    warnings: &mut Vec<String>,
+) -> Option<Definition> {
+    let (name, spec) = (function.name(), &function.spec);
+    let mut warn = |text: String| warnings.push(format!("function/{name} {text}"));
+    if let Some(image) = spec.image() {
+        if spec.function.is_empty() || spec.runtime.parse::<candor_api::Runtime>().is_err() {
+            warn(format!("is left out: its code is in the image {image}, which needs a cluster"));
+            return None;
+        }
+        warn(format!("runs here from its code, without its image {image}"));
+    }
+    let container = spec.container();
+    for mount in container.volume_mounts.iter().flatten() {
+        warn(format!("runs here without its volume at {}", mount.mount_path));
+    }
+    let env = sources.environment(&function.metadata, &container, &mut warn);
+    Some(Definition { name: name.to_owned(), spec: spec.clone(), env })
+}
+
+fn route(trigger: &HttpTrigger, sources: &Sources<'_>, warnings: &mut Vec<String>) -> Route {
+    let access = match &trigger.spec.basic_auth_secret {
+        None => Access::Open,
+        Some(secret) => users(secret, trigger, sources).map(Arc::new).map_or_else(
+            |reason| {
+                warnings.push(format!(
+                    "httptrigger/{} is closed at {}: {reason}. Pass a file with that Secret, whose key `auth` holds the output of `htpasswd -n USER`",
+                    trigger.name(),
+                    trigger.spec.path()
+                ));
+                Access::Refused(reason)
+            },
+            Access::Password,
+        ),
+    };
+    Route { trigger: trigger.spec.clone(), access }
+}
+
+fn users(secret: &str, trigger: &HttpTrigger, sources: &Sources<'_>) -> Result<Htpasswd, String> {
+    let data = sources.data(Source::Secret, secret, trigger.namespace())?;
+    // Traefik also reads the key `users`.
+    let file = data
+        .get("auth")
+        .or(data.get("users"))
+        .ok_or(format!("the Secret {secret} has no key `auth`"))?;
+    Htpasswd::parse(file).map_err(|error| format!("the Secret {secret} cannot be used, as {error}"))
+}

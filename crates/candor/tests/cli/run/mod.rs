@@ -1,0 +1,8 @@
+//! `candor run`, with real interpreters.
+
+mod lifecycle;
+mod node;
+mod python;
+mod server;
+mod triggers;
+mod workers;

@@ -71,7 +71,7 @@ impl<'a> Reader<'a> {
             }
             Some(Err(error)) => {
                 let start = self.offset(error.marker());
-                Err((Span { start, end: start }, syntax(&error)))
+                Err((Span { start, end: start }, syntax(&error, self.text)))
             }
             None => Ok((Event::stream_end(), Span::default())),
         }
@@ -221,10 +221,20 @@ fn too_deep() -> Problem {
         .hint("flatten them")
 }
 
-fn syntax(error: &ScanError) -> Problem {
+fn syntax(error: &ScanError, text: &str) -> Problem {
     use ErrorKind::*;
+    let line_at = |back: usize| {
+        error.marker().line().checked_sub(back).and_then(|index| text.lines().nth(index))
+    };
+    let (line, above) = (line_at(1).unwrap_or_default(), line_at(2).unwrap_or_default());
     let hint = match error.kind() {
-        RecursionLimitExceeded { .. } => return too_deep(),
+        RecursionLimitExceeded => return too_deep(),
+        _ if line.starts_with("```") => {
+            "remove the Markdown fence lines, which start with three backticks"
+        }
+        _ if line.contains('\u{a0}') || above.contains('\u{a0}') => {
+            "this line or the one above has a no-break space (U+00A0); type a plain space in its place"
+        }
         TabNotAllowed
         | TabInBlockIndentation
         | TabInIndentation

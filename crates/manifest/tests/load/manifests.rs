@@ -59,6 +59,8 @@ fn each_mistake_is_reported_once_at_its_line() {
             "2 Error kind: Candor does not serve the kind `KafkaTrigger`",
         ),
         (FUNCTION.replace("  handler", "\thandler"), "not tabs"),
+        (FUNCTION.replace("handler: ", "handler:\u{a0}"), "no-break space"),
+        (format!("```yaml\n{FUNCTION}```\n"), "Markdown fence"),
         (
             format!("{FUNCTION}---\n{FUNCTION}"),
             "11 Error metadata.name: the Function `echo` is defined twice",

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use tokio::process::Command;
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, yield_now};
 use tokio::time::MissedTickBehavior;
 
 use self::scheduler::{Action, Event, Scheduler, Ticket, WorkerId};
@@ -139,6 +139,7 @@ impl Supervisor {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut open, mut tickets) = (true, Vec::new());
         while open || self.scheduler.has_calls() {
+            self.gather(&mut inbox).await;
             for action in self.scheduler.decide(Instant::now()) {
                 self.perform(action);
             }
@@ -159,6 +160,22 @@ impl Supervisor {
         }
         self.orders.clear();
         while self.tasks.join_next().await.is_some() {}
+    }
+
+    /// Lets connections that are ready add their calls first, and waits for none. Each batch costs
+    /// switches between processes, so under load fewer and larger ones are much cheaper.
+    async fn gather(&mut self, inbox: &mut mpsc::UnboundedReceiver<Ticket>) {
+        while self.scheduler.next_batch_has_room() {
+            // The first yield lets the runtime look at the sockets, and the second read them.
+            yield_now().await;
+            yield_now().await;
+            if inbox.is_empty() {
+                return;
+            }
+            while let Ok(ticket) = inbox.try_recv() {
+                self.scheduler.submit(ticket);
+            }
+        }
     }
 
     fn perform(&mut self, action: Action) {

@@ -196,6 +196,14 @@ impl Scheduler {
         std::mem::take(&mut self.actions)
     }
 
+    /// Whether a batch is about to be sent that could hold more calls.
+    pub(super) fn next_batch_has_room(&self) -> bool {
+        self.workers.values().find(|worker| worker.serves()).is_some_and(|worker| {
+            matches!(worker.phase, Phase::Listening)
+                && (1..worker.batch_limit).contains(&self.queue.len())
+        })
+    }
+
     pub(super) fn has_calls(&self) -> bool {
         !self.queue.is_empty() || self.workers.values().any(|worker| !worker.calls.is_empty())
     }

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import json
 import os
 import sys
 import threading
@@ -11,6 +10,7 @@ from types import CoroutineType, FunctionType
 from typing import TYPE_CHECKING, Any, Callable, Dict, NoReturn
 
 from . import channel, loader
+from .fast_json import dumps, loads
 from .request import Request
 from .response import JSON_HEAD, Response, is_bottle_response, render
 from .threads import Threads
@@ -22,8 +22,6 @@ Event = Dict[str, Any]
 Handler = Callable[[Event, Dict[str, Any]], Any]
 
 _EVENT_HEADERS = ("event-id", "event-type", "event-time", "event-namespace")
-_decode_json = json.JSONDecoder().decode
-_encode_json = json.JSONEncoder().encode
 
 
 def serve(dependencies: list[str]) -> NoReturn:
@@ -56,15 +54,10 @@ class Function:
         data: object = body
         if flags & channel.JSON_BODY:
             try:
-                data = _decode_json(body.decode()) if body else None
-            except (ValueError, RecursionError):
-                try:
-                    data = json.loads(body)  # Slower, but also reads a byte order mark.
-                except (ValueError, RecursionError) as error:
-                    complaint = f"The body is declared as JSON, but is not: {error}\n"
-                    return channel.reply(
-                        call_id, 400, b"content-type:text/plain", complaint.encode()
-                    )
+                data = loads(body) if body else None
+            except (ValueError, RecursionError) as error:
+                complaint = f"The body is declared as JSON, but is not: {error}\n"
+                return channel.reply(call_id, 400, b"content-type:text/plain", complaint.encode())
         request, response = Request(head, body), Response()
         event = {
             "data": data,
@@ -82,7 +75,7 @@ class Function:
                 return self._answer_with_bottle(bottle, call_id, event)
             result = self._handler(event, self._context.copy())
             if type(result) is dict and not response.__dict__:
-                return channel.reply(call_id, 200, JSON_HEAD, _encode_json(result).encode())
+                return channel.reply(call_id, 200, JSON_HEAD, dumps(result))
             return channel.reply(call_id, *render(self._loop.resolve(result), response))
         except BaseException as error:
             return _failed(call_id, error, response)

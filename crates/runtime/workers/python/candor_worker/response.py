@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import sys
 from typing import Any, Iterator
 
+from .fast_json import dumps
 from .fields import Headers
 
 JSON_HEAD = b"content-type:application/json"
@@ -99,4 +99,4 @@ def _encode(result: object) -> tuple[str, bytes]:
     if isinstance(result, (list, tuple)) and all(isinstance(each, (str, bytes)) for each in result):
         return _HTML, b"".join(_encode(each)[1] for each in result)
     # Bottle fails on numbers and other lists. JSON is what their author meant.
-    return _JSON, json.dumps(result).encode()
+    return _JSON, dumps(result)

@@ -8,6 +8,7 @@ limits the calls in flight, and with them the threads.
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import threading
@@ -31,9 +32,10 @@ class Threads:
         self._relief = threading.Lock()
         self._wakeups: SimpleQueue[None] = SimpleQueue()
         self._parked: list[None] = []
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        _wake_politely()
 
     def serve(self) -> NoReturn:
-        sys.setswitchinterval(_SWITCH_SECONDS)
         try:
             while True:
                 self._run_waiting()
@@ -87,3 +89,11 @@ class Threads:
         self._relief.release()
         # Whoever called is busy, and may have left finished replies behind.
         self._channel.flush()
+
+
+def _wake_politely() -> None:
+    """Keeps a waking thread from pushing a running one off its core, only to wait for it."""
+    if sys.platform == "linux":
+        # Only speed depends on it, so a sandbox may refuse.
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))

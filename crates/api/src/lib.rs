@@ -8,6 +8,7 @@ mod problem;
 mod quantity;
 mod schedule;
 mod schema;
+mod settings;
 mod text;
 mod trigger;
 
@@ -19,5 +20,6 @@ pub use function::{
 pub use kind::{CronJobTrigger, Function, HttpTrigger, Kind, Names, Object, Served};
 pub use problem::{FieldPath, Problem, Severity, Step, nearest, quoted};
 pub use quantity::{Quantity, QuantityError};
+pub use settings::{SYSTEM_NAMESPACE, Settings};
 pub use text::printable;
 pub use trigger::{CronJobTriggerSpec, HttpTriggerSpec};

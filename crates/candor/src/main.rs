@@ -1,5 +1,6 @@
 //! The command line: arguments, wiring and output.
 
+mod cluster;
 mod commands;
 mod failure;
 mod input;

@@ -1,0 +1,1 @@
+//! Candor's reconcile loop, with a pure planner for each kind.

@@ -1,0 +1,1 @@
+//! Names the root cause of a stuck Kubernetes workload.

@@ -1,10 +1,13 @@
 //! Which cluster and namespace a command works on, chosen as kubectl chooses them.
 
+mod refusal;
+
 use std::path::PathBuf;
 
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 
+pub(crate) use self::refusal::{causes, failed};
 use crate::failure::Failure;
 
 #[derive(clap::Args, Clone, Default)]
@@ -35,9 +38,13 @@ impl Cluster {
         let mut config = match (&self.kubeconfig, &self.context) {
             (Some(file), _) => {
                 let file = Kubeconfig::read_from(file).map_err(|error| unusable(&error))?;
-                Config::from_custom_kubeconfig(file, &options).await.map_err(|error| unusable(&error))?
+                Config::from_custom_kubeconfig(file, &options)
+                    .await
+                    .map_err(|error| unusable(&error))?
             }
-            (None, Some(_)) => Config::from_kubeconfig(&options).await.map_err(|error| unusable(&error))?,
+            (None, Some(_)) => {
+                Config::from_kubeconfig(&options).await.map_err(|error| unusable(&error))?
+            }
             (None, None) => Config::infer().await.map_err(|error| unusable(&error))?,
         };
         if let Some(namespace) = &self.namespace {

@@ -1,8 +1,10 @@
 //! The kinds that Candor serves, with their defaults and validation.
 
+mod code;
 mod decode;
 mod function;
 mod kind;
+mod last_words;
 mod names;
 mod problem;
 mod quantity;
@@ -12,12 +14,14 @@ mod settings;
 mod text;
 mod trigger;
 
+pub use code::{Code, UnknownCode};
 pub use decode::{Decoded, decode, is_claimed};
 pub use function::{
     Archive, ContentError, ContentType, Encoding, FunctionSpec, Language, Runtime, RuntimeError,
     checksum,
 };
 pub use kind::{CronJobTrigger, Function, HttpTrigger, Kind, Names, Object, Served};
+pub use last_words::{LastWords, NotLastWords};
 pub use problem::{FieldPath, Problem, Severity, Step, nearest, quoted};
 pub use quantity::{Quantity, QuantityError};
 pub use settings::{SYSTEM_NAMESPACE, Settings};

@@ -1,6 +1,7 @@
 //! A Function: code, the handler in it, and how to run it.
 
 mod content;
+mod contract;
 mod runtime;
 mod validate;
 

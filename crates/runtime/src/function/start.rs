@@ -116,15 +116,7 @@ impl Launch<'_> {
         let worker = scratch.path().join("worker");
         traits.write_worker(&worker)?;
         let entry_point = worker.join(traits.worker[0].0);
-        let contract = [
-            ("MOD_NAME", spec.module().to_owned()),
-            ("FUNC_HANDLER", spec.handler_name().to_owned()),
-            ("FUNC_TIMEOUT", spec.timeout().as_secs_f64().to_string()),
-            ("FUNC_RUNTIME", spec.runtime.clone()),
-            ("FUNC_MEMORY_LIMIT", memory_limit(spec)),
-            ("FUNC_PORT", self.port.to_string()),
-            ("KUBELESS_INSTALL_VOLUME", code.display().to_string()),
-        ];
+        let contract = spec.contract(self.port, &code);
         let env = self.env.to_vec();
         Ok(move || {
             let _kept = &scratch;
@@ -134,10 +126,4 @@ impl Launch<'_> {
             command
         })
     }
-}
-
-/// As the manifest has it, such as `128Mi`.
-fn memory_limit(spec: &FunctionSpec) -> String {
-    let limit = spec.container().resources.and_then(|resources| resources.limits?.remove("memory"));
-    limit.map_or_else(|| "0".to_owned(), |quantity| quantity.0)
 }

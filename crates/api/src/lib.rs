@@ -1,6 +1,7 @@
 //! The kinds that Candor serves, with their defaults and validation.
 
 mod code;
+mod crd;
 mod decode;
 mod function;
 mod kind;

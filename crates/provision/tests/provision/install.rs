@@ -7,7 +7,7 @@ use candor_provision::diagnosis::Cause;
 use candor_provision::{Dependencies, InstallError, Interpreter, Notice, install};
 use serde_json::json;
 
-use crate::support::{Server, tar_gz, until, zip};
+use crate::support::{Server, until, wheel};
 
 struct Project {
     root: tempfile::TempDir,
@@ -77,35 +77,6 @@ impl Project {
         assert!(message.contains(evidence) && !message.contains("secret"), "{message}");
         assert!(error.is_workload_fault());
     }
-
-    fn publish_wheel(&self, name: &str, version: &str, requires: &str) {
-        let file = format!("/{name}-{version}-py3-none-any.whl");
-        self.index.put(&format!("/{name}/"), format!("<!DOCTYPE html><a href='{file}'>x</a>"));
-        self.index.put(&file, wheel(name, version, requires, name));
-    }
-
-    fn publish_tarball(&self, name: &str) {
-        let tarball = format!("{}/{name}.tgz", self.index.url);
-        let package = json!({"name": name, "version": "1.0.0", "dist": {"tarball": tarball}});
-        let files = [
-            ("package/package.json", &*package.to_string()),
-            ("package/index.js", &*format!("module.exports = '{name}'")),
-        ];
-        self.index.put(&format!("/{name}.tgz"), tar_gz(&files));
-        let listing = json!({"name": name, "dist-tags": {}, "versions": {"1.0.0": package}});
-        self.index.put(&format!("/{name}"), listing.to_string());
-    }
-}
-
-fn wheel(name: &str, version: &str, requires: &str, value: &str) -> Vec<u8> {
-    let info = |file| format!("{name}-{version}.dist-info/{file}");
-    let metadata = format!("Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{requires}");
-    zip(&[
-        (&format!("{name}.py"), &format!("VALUE = '{value}'")),
-        (&info("METADATA"), &metadata),
-        (&info("WHEEL"), "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"),
-        (&info("RECORD"), ""),
-    ])
 }
 
 #[tokio::test]
@@ -125,7 +96,7 @@ async fn pip_runs_once_for_each_content() {
     project.write("requirements.txt", "# nothing yet\n");
     assert!(project.install().await.unwrap().python_path().is_empty());
 
-    project.publish_wheel("far", "1", "");
+    project.index.publish_wheel("far", "1", "");
     project.write("app.py", "import far, near; print(far.VALUE, near.VALUE)");
     project.write("requirements.txt", "\u{feff}-r more/base.txt\r\n");
     project.write("more/base.txt", "far\n./near-1-py3-none-any.whl\n");
@@ -141,8 +112,8 @@ async fn pip_runs_once_for_each_content() {
 #[tokio::test]
 async fn bottle_comes_unlisted_and_last() {
     let project = Project::new("python").await;
-    project.publish_wheel("bottle", "0.13.1", "");
-    project.publish_wheel("far", "1", "");
+    project.index.publish_wheel("bottle", "0.13.1", "");
+    project.index.publish_wheel("far", "1", "");
     project.write("app.py", "from bottle import VALUE; print(VALUE)");
     project.write("requirements.txt", "far");
     assert_eq!(project.run("app.py").await, "bottle");
@@ -154,8 +125,8 @@ async fn bottle_comes_unlisted_and_last() {
 #[tokio::test]
 async fn pip_failures_name_their_cause() {
     let project = Project::new("python").await;
-    project.publish_wheel("far", "1", "");
-    project.publish_wheel("picky", "1", "Requires-Dist: far>1\n");
+    project.index.publish_wheel("far", "1", "");
+    project.index.publish_wheel("picky", "1", "Requires-Dist: far>1\n");
     let backend = "[build-system]\nrequires = []\nbuild-backend = 'b'\nbackend-path = ['.']";
     project.write("broken/pyproject.toml", backend);
     project.write("broken/b.py", "raise SystemExit('libfoo is missing')");
@@ -180,7 +151,7 @@ async fn pip_failures_name_their_cause() {
 #[tokio::test]
 async fn npm_serves_es_modules_and_keeps_shipped_packages() {
     let project = Project::new("nodejs").await;
-    project.publish_tarball("far");
+    project.index.publish_tarball("far");
     let package = json!({"dependencies": {"far": "1", "near": "file:lib"}});
     project.write("package.json", package.to_string());
     project.write("lib/package.json", r#"{"name": "near", "version": "1.0.0"}"#);
@@ -199,7 +170,7 @@ async fn npm_serves_es_modules_and_keeps_shipped_packages() {
 #[tokio::test]
 async fn npm_failures_name_their_cause() {
     let project = Project::new("nodejs").await;
-    project.publish_tarball("far");
+    project.index.publish_tarball("far");
     let script = json!({"postinstall": "echo libfoo is missing; exit 1"});
     for (package, cause, evidence) in [
         (json!({"dependencies": {"far": "2"}}), Cause::NotFound, "far@2"),
@@ -216,7 +187,7 @@ async fn npm_failures_name_their_cause() {
 #[tokio::test]
 async fn an_interrupted_install_starts_again() {
     let mut project = Project::new("nodejs").await;
-    project.publish_tarball("far");
+    project.index.publish_tarball("far");
     let flag = project.root.path().join("flag");
     project.env.push(("FLAG".into(), flag.to_str().unwrap().into()));
     let script = json!({"postinstall": r#"test -e "$FLAG" || { touch "$FLAG"; sleep 120; }"#});

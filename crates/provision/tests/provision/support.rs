@@ -1,8 +1,12 @@
+//! A package index and archives. The cluster tests use this file too.
+
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Cursor, Write};
 use std::net::TcpListener;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
+
+use serde_json::json;
 
 /// Serves the files put in it. Paths under `/private` get 401, and unknown ones 404.
 pub(crate) struct Server {
@@ -12,7 +16,11 @@ pub(crate) struct Server {
 
 impl Server {
     pub(crate) fn start() -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        Self::start_on("127.0.0.1")
+    }
+
+    pub(crate) fn start_on(host: &str) -> Self {
+        let listener = TcpListener::bind((host, 0)).unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let server = Self { url, files: Arc::default() };
         let files = server.files.clone();
@@ -42,6 +50,37 @@ impl Server {
     pub(crate) fn put(&self, path: &str, body: impl Into<Vec<u8>>) {
         self.files.lock().unwrap().insert(path.into(), body.into());
     }
+
+    /// A Python module whose `VALUE` is its name. `requires` holds `Requires-Dist` lines.
+    pub(crate) fn publish_wheel(&self, name: &str, version: &str, requires: &str) {
+        let file = format!("/{name}-{version}-py3-none-any.whl");
+        self.put(&format!("/{name}/"), format!("<!DOCTYPE html><a href='{file}'>x</a>"));
+        self.put(&file, wheel(name, version, requires, name));
+    }
+
+    /// Version 1.0.0 of an npm package that exports its name.
+    pub(crate) fn publish_tarball(&self, name: &str) {
+        let tarball = format!("{}/{name}.tgz", self.url);
+        let package = json!({"name": name, "version": "1.0.0", "dist": {"tarball": tarball}});
+        let files = [
+            ("package/package.json", &*package.to_string()),
+            ("package/index.js", &*format!("module.exports = '{name}'")),
+        ];
+        self.put(&format!("/{name}.tgz"), tar_gz(&files));
+        let listing = json!({"name": name, "dist-tags": {}, "versions": {"1.0.0": package}});
+        self.put(&format!("/{name}"), listing.to_string());
+    }
+}
+
+pub(crate) fn wheel(name: &str, version: &str, requires: &str, value: &str) -> Vec<u8> {
+    let info = |file| format!("{name}-{version}.dist-info/{file}");
+    let metadata = format!("Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{requires}");
+    zip(&[
+        (&format!("{name}.py"), &format!("VALUE = '{value}'")),
+        (&info("METADATA"), &metadata),
+        (&info("WHEEL"), "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"),
+        (&info("RECORD"), ""),
+    ])
 }
 
 pub(crate) fn zip(files: &[(&str, &str)]) -> Vec<u8> {

@@ -1,0 +1,67 @@
+//! The CustomResourceDefinitions of the served kinds.
+
+use serde_json::{Value, json};
+
+use crate::Kind;
+
+impl Kind {
+    /// The kind's CustomResourceDefinition.
+    ///
+    /// It leaves `spec` untyped: the operator validates, so that a mistake reaches the status,
+    /// and nothing that a user stored is pruned.
+    pub fn crd(self) -> Value {
+        let names = self.names();
+        let ready = |field| format!(r#".status.conditions[?(@.type=="Ready")].{field}"#);
+        json!({
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": {"name": format!("{}.{}", names.plural, names.group)},
+            "spec": {
+                "group": names.group,
+                "scope": "Namespaced",
+                "names": {
+                    "kind": names.kind,
+                    "plural": names.plural,
+                    "singular": names.kind.to_lowercase(),
+                    "shortNames": names.short_names,
+                    "categories": ["candor"],
+                },
+                // A definition first made through v1beta1 has this set, which forbids defaults.
+                "preserveUnknownFields": false,
+                "versions": [{
+                    "name": names.version,
+                    "served": true,
+                    "storage": true,
+                    "schema": {"openAPIV3Schema": schema()},
+                    "subresources": {"status": {}},
+                    "additionalPrinterColumns": [
+                        {"name": "Ready", "type": "string", "jsonPath": ready("status")},
+                        {"name": "Reason", "type": "string", "jsonPath": ready("reason")},
+                        {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
+                        {"name": "Message", "type": "string", "jsonPath": ready("message"), "priority": 1},
+                    ],
+                }],
+            },
+        })
+    }
+}
+
+fn schema() -> Value {
+    json!({
+        "type": "object",
+        "x-kubernetes-preserve-unknown-fields": true,
+        "properties": {
+            "spec": {
+                "description": "Validated by Candor, which reports mistakes in the status. `candor check` finds them beforehand.",
+                "x-kubernetes-preserve-unknown-fields": true,
+            },
+            "status": {
+                "type": "object",
+                "x-kubernetes-preserve-unknown-fields": true,
+                // Without it, Flux takes an object that the operator has not yet seen for healthy.
+                "default": {"observedGeneration": -1},
+                "properties": {"observedGeneration": {"type": "integer", "format": "int64"}},
+            },
+        },
+    })
+}

@@ -1,0 +1,296 @@
+//! Every object that makes up an installation.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+
+use candor_api::{Kind, Language, Runtime, SYSTEM_NAMESPACE, Settings};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta};
+use kube::{Api, Client};
+use serde_json::{Value, json};
+
+use crate::failure::Failure;
+
+/// The name of the operator's Deployment, account, roles and lease.
+pub(super) const OPERATOR: &str = "candor-operator";
+pub(super) const USER: u32 = 65532;
+const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+const RBAC: &str = "rbac.authorization.k8s.io/v1";
+/// Where Kubeless's clients look for their configuration.
+const CLIENT_NAMESPACE: &str = "kubeless";
+const CLIENT_CONFIG: &str = "kubeless-config";
+
+#[derive(Default)]
+pub(super) struct Operator {
+    pub(super) image: String,
+    /// Unknown for an image that we did not build.
+    pub(super) architecture: Option<&'static str>,
+    pub(super) replicas: i32,
+    pub(super) settings: BTreeMap<String, String>,
+}
+
+impl Operator {
+    pub(super) fn pull_secret(&self) -> Option<String> {
+        Settings::parse(self.settings.clone()).0.pull_secret().map(str::to_owned)
+    }
+}
+
+/// How long an object stays once Candor is uninstalled.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Stays {
+    UntilUninstall,
+    /// It is, or holds, what users wrote.
+    UntilPurge,
+    Forever,
+}
+
+pub(super) struct Manifest {
+    value: Value,
+    pub(super) stays: Stays,
+}
+
+impl Manifest {
+    fn new(api_version: &str, kind: &str, name: &str, mut value: Value) -> Self {
+        value["apiVersion"] = api_version.into();
+        value["kind"] = kind.into();
+        value["metadata"]["name"] = name.into();
+        Self::of(value)
+    }
+
+    fn of(value: Value) -> Self {
+        Self { value, stays: Stays::UntilUninstall }.labelled(MANAGED_BY, "candor")
+    }
+
+    fn labelled(mut self, key: &str, value: &str) -> Self {
+        self.value["metadata"]["labels"][key] = value.into();
+        self
+    }
+
+    fn within(mut self, namespace: &str) -> Self {
+        self.value["metadata"]["namespace"] = namespace.into();
+        self
+    }
+
+    fn staying(self, stays: Stays) -> Self {
+        Self { stays, ..self }
+    }
+
+    fn text(&self, pointer: &str) -> &str {
+        self.value.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+    }
+
+    pub(super) fn value(&self) -> &Value {
+        &self.value
+    }
+
+    pub(super) fn name(&self) -> &str {
+        self.text("/metadata/name")
+    }
+
+    /// Whether a Kubeless installation may have made the object, whose content must then survive.
+    pub(super) fn yields_to_existing(&self) -> bool {
+        [CLIENT_NAMESPACE, CLIENT_CONFIG].contains(&self.name())
+    }
+
+    pub(super) fn api(&self, client: &Client) -> Api<DynamicObject> {
+        let api_version = self.text("/apiVersion");
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        let kind = GroupVersionKind::gvk(group, version, self.text("/kind"));
+        let resource = ApiResource::from_gvk(&kind);
+        match self.text("/metadata/namespace") {
+            "" => Api::all_with(client.clone(), &resource),
+            namespace => Api::namespaced_with(client.clone(), namespace, &resource),
+        }
+    }
+}
+
+impl Display for Manifest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.text("/kind").to_lowercase(), self.name())?;
+        match self.text("/metadata/namespace") {
+            "" => Ok(()),
+            namespace => write!(f, " in {namespace}"),
+        }
+    }
+}
+
+pub(super) fn is_ours(metadata: &ObjectMeta) -> bool {
+    let label = metadata.labels.as_ref().and_then(|labels| labels.get(MANAGED_BY));
+    label.is_some_and(|manager| manager == "candor")
+}
+
+pub(super) fn yaml(manifests: &[Manifest]) -> Result<String, Failure> {
+    let documents = manifests.iter().map(|manifest| serde_saphyr::to_string(&manifest.value));
+    let documents = documents.collect::<Result<Vec<_>, _>>();
+    let unable = |error| Failure::unable(format!("cannot write the manifests as YAML: {error}"));
+    Ok(documents.map_err(unable)?.join("---\n"))
+}
+
+/// In the order in which they are applied. They are deleted in reverse.
+pub(super) fn all(operator: &Operator) -> Vec<Manifest> {
+    let namespace = Manifest::new("v1", "Namespace", SYSTEM_NAMESPACE, json!({}))
+        .labelled("pod-security.kubernetes.io/enforce", "restricted");
+    let settings = json!({"data": operator.settings});
+    let settings = Manifest::new("v1", "ConfigMap", Settings::CONFIG_MAP, settings);
+    let mut all = vec![
+        namespace.staying(Stays::UntilPurge),
+        settings.within(SYSTEM_NAMESPACE).staying(Stays::UntilPurge),
+    ];
+    all.extend(crds());
+    all.extend(user_roles());
+    all.extend(client_config());
+    all.extend(operator_rights());
+    all.push(deployment(operator));
+    all
+}
+
+pub(super) fn crds() -> impl Iterator<Item = Manifest> {
+    Kind::ALL.iter().map(|kind| Manifest::of(kind.crd()).staying(Stays::UntilPurge))
+}
+
+fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
+    json!({"apiGroups": [group], "resources": resources, "verbs": verbs})
+}
+
+/// One rule for each group of served kinds. `suffix` names a subresource.
+fn served_rules(suffix: &str, verbs: &[&str]) -> Vec<Value> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for names in Kind::ALL.iter().map(|kind| kind.names()) {
+        groups.entry(names.group).or_default().push(format!("{}{suffix}", names.plural));
+    }
+    let rule = |(group, names)| json!({"apiGroups": [group], "resources": names, "verbs": verbs});
+    groups.into_iter().map(rule).collect()
+}
+
+fn role(kind: &str, name: &str, rules: &[Value]) -> Manifest {
+    Manifest::new(RBAC, kind, name, json!({"rules": rules}))
+}
+
+fn binding(role_kind: &str, name: &str, subject: &Value) -> Manifest {
+    let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": role_kind, "name": name});
+    let body = json!({"roleRef": role, "subjects": [subject]});
+    Manifest::new(RBAC, &format!("{role_kind}Binding"), name, body)
+}
+
+fn user_roles() -> [Manifest; 2] {
+    let into = |role| format!("rbac.authorization.k8s.io/aggregate-to-{role}");
+    let write = ["get", "list", "watch", "create", "update", "patch", "delete", "deletecollection"];
+    [
+        role("ClusterRole", "candor-view", &served_rules("", &["get", "list", "watch"]))
+            .labelled(&into("view"), "true"),
+        role("ClusterRole", "candor-edit", &served_rules("", &write))
+            .labelled(&into("edit"), "true")
+            .labelled(&into("admin"), "true"),
+    ]
+}
+
+fn operator_rights() -> [Manifest; 5] {
+    let manage = ["get", "list", "watch", "create", "patch", "delete"];
+    let rules = [
+        served_rules("", &["get", "list", "watch", "patch"]),
+        served_rules("/status", &["patch"]),
+        // Some clusters ask this of whoever sets a blocking owner reference.
+        served_rules("/finalizers", &["update"]),
+        vec![
+            rule("", &["configmaps", "services"], &manage),
+            rule("apps", &["deployments"], &manage),
+            rule("autoscaling", &["horizontalpodautoscalers"], &manage),
+            rule("batch", &["cronjobs"], &manage),
+            rule("networking.k8s.io", &["ingresses"], &manage),
+            rule("traefik.io", &["middlewares"], &manage),
+            rule("", &["pods", "limitranges"], &["list", "watch"]),
+            rule("apps", &["replicasets"], &["list"]),
+            rule("", &["events"], &["list", "create"]),
+            rule("", &["secrets"], &["get"]),
+            rule("networking.k8s.io", &["ingressclasses"], &["get"]),
+        ],
+    ];
+    // RBAC cannot limit `create` to a name.
+    let create_lease = rule("coordination.k8s.io", &["leases"], &["create"]);
+    let mut hold_lease = rule("coordination.k8s.io", &["leases"], &["get", "update"]);
+    hold_lease["resourceNames"] = json!([OPERATOR]);
+    let account =
+        json!({"kind": "ServiceAccount", "name": OPERATOR, "namespace": SYSTEM_NAMESPACE});
+    [
+        Manifest::new("v1", "ServiceAccount", OPERATOR, json!({})).within(SYSTEM_NAMESPACE),
+        role("ClusterRole", OPERATOR, &rules.concat()),
+        binding("ClusterRole", OPERATOR, &account),
+        role("Role", OPERATOR, &[create_lease, hold_lease]).within(SYSTEM_NAMESPACE),
+        binding("Role", OPERATOR, &account).within(SYSTEM_NAMESPACE),
+    ]
+}
+
+/// The Serverless Framework's plugin reads this before each deploy, as whoever is deploying.
+fn client_config() -> [Manifest; 4] {
+    let runtimes = json!([
+        runtime(Language::Python, &["3.7", "3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.14"]),
+        runtime(Language::Node, &["18", "20", "22", "24"]),
+    ]);
+    let config = json!({"data": {"runtime-images": runtimes.to_string()}});
+    let mut read = rule("", &["configmaps"], &["get"]);
+    read["resourceNames"] = json!([CLIENT_CONFIG]);
+    let everyone = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "Group", "name": "system:authenticated"});
+    [
+        Manifest::new("v1", "Namespace", CLIENT_NAMESPACE, json!({})).staying(Stays::Forever),
+        Manifest::new("v1", "ConfigMap", CLIENT_CONFIG, config).within(CLIENT_NAMESPACE),
+        role("Role", "candor-clients", &[read]).within(CLIENT_NAMESPACE),
+        binding("Role", "candor-clients", &everyone).within(CLIENT_NAMESPACE),
+    ]
+}
+
+/// Lists the stock images: the settings may name private ones, and everyone can read this.
+fn runtime(language: Language, versions: &[&str]) -> Value {
+    let versions = versions.iter().filter_map(|version| {
+        let runtime: Runtime = format!("{}{version}", language.id()).parse().ok()?;
+        let image =
+            json!({"phase": "runtime", "image": Settings::default().runtime_image(&runtime)});
+        Some(json!({"name": runtime.to_string(), "version": version, "images": [image]}))
+    });
+    json!({
+        "ID": language.id(),
+        "depName": language.dependency_file(),
+        "fileNameSuffix": language.source_suffix(),
+        "versions": versions.collect::<Vec<_>>(),
+    })
+}
+
+fn deployment(operator: &Operator) -> Manifest {
+    let labels = json!({"app.kubernetes.io/name": OPERATOR});
+    let container = json!({
+        "name": "operator",
+        "image": operator.image,
+        "command": ["/candor", "operator", "--image", operator.image],
+        "env": [{"name": "POD_NAME", "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.name"}}}],
+        "ports": [{"name": "http", "containerPort": 8080}],
+        "readinessProbe": {"httpGet": {"path": "/readyz", "port": "http"}, "periodSeconds": 2, "timeoutSeconds": 5},
+        "livenessProbe": {"httpGet": {"path": "/healthz", "port": "http"}, "periodSeconds": 20, "timeoutSeconds": 10},
+        "resources": {"requests": {"cpu": "100m", "memory": "64Mi"}, "limits": {"memory": "1Gi"}},
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {
+            "allowPrivilegeEscalation": false,
+            "readOnlyRootFilesystem": true,
+            "capabilities": {"drop": ["ALL"]},
+        },
+    });
+    let mut pod = json!({
+        "serviceAccountName": OPERATOR,
+        "nodeSelector": {"kubernetes.io/os": "linux"},
+        // The user is the image's, or the one that OpenShift assigns.
+        "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
+        "containers": [container],
+    });
+    if let Some(architecture) = operator.architecture {
+        pod["nodeSelector"]["kubernetes.io/arch"] = architecture.into();
+    }
+    if let Some(name) = operator.pull_secret() {
+        pod["imagePullSecrets"] = json!([{"name": name}]);
+    }
+    let scrape = json!({"prometheus.io/scrape": "true", "prometheus.io/port": "8080"});
+    let spec = json!({
+        "replicas": operator.replicas,
+        "selector": {"matchLabels": labels},
+        // The old operator stays until the new one is ready, so a failed upgrade stops nothing.
+        "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1}},
+        "template": {"metadata": {"labels": labels, "annotations": scrape}, "spec": pod},
+    });
+    Manifest::new("apps/v1", "Deployment", OPERATOR, json!({"spec": spec})).within(SYSTEM_NAMESPACE)
+}

@@ -1,0 +1,90 @@
+//! `candor uninstall`.
+
+use std::time::Duration;
+
+use kube::api::DeleteParams;
+use kube::{Client, ResourceExt};
+use tokio::time::{Instant, sleep};
+
+use super::manifests::{self, Manifest, Operator, Stays};
+use super::{is_absent, refuse_other_namespace, wait};
+use crate::cluster::{Cluster, failed};
+use crate::failure::Failure;
+use crate::output;
+
+#[derive(clap::Args)]
+pub(crate) struct Uninstall {
+    /// Also delete the CRDs, and with them every function and trigger, and the settings
+    #[arg(long)]
+    purge: bool,
+
+    /// How long to wait for the deletions
+    #[arg(long, default_value = "3m", value_name = "DURATION", value_parser = wait::parse_timeout)]
+    timeout: Duration,
+
+    #[command(flatten)]
+    cluster: Cluster,
+}
+
+impl Uninstall {
+    pub(crate) async fn run(self) -> Result<(), Failure> {
+        refuse_other_namespace(&self.cluster)?;
+        let client = self.cluster.connect().await?;
+        let reach = if self.purge { Stays::UntilPurge } else { Stays::UntilUninstall };
+        let started = Instant::now();
+        let mut deleted = false;
+        for manifest in manifests::all(&Operator::default()).iter().rev() {
+            if manifest.stays <= reach {
+                deleted |= self.delete(&client, manifest, started).await?;
+            }
+        }
+        output::result(match (deleted, self.purge) {
+            (false, _) => "Candor is not installed",
+            (true, true) => "Candor is uninstalled, with its CRDs, their objects and its settings",
+            (true, false) => {
+                "Candor is uninstalled. Functions keep serving; --purge deletes them, the CRDs and the settings"
+            }
+        })
+    }
+
+    /// Deletes the object if it is ours, and waits until it is gone. False if there was none.
+    async fn delete(
+        &self,
+        client: &Client,
+        manifest: &Manifest,
+        started: Instant,
+    ) -> Result<bool, Failure> {
+        let (api, name) = (manifest.api(client), manifest.name());
+        let read = async || {
+            let stored = api.get_metadata_opt(name).await;
+            stored.map_err(|error| failed(format!("read {manifest}"), &error))
+        };
+        let Some(stored) = read().await? else { return Ok(false) };
+        if !manifests::is_ours(&stored.metadata) {
+            output::progress(format!("keeping {manifest}, which Candor did not install"));
+            return Ok(false);
+        }
+        output::progress(format!("deleting {manifest}"));
+        // In the foreground, so that the operator has given up its lease before its rights go.
+        let how = match manifest.value()["kind"].as_str() {
+            Some("Deployment") => DeleteParams::foreground(),
+            _ => DeleteParams::background(),
+        };
+        if let Err(error) = api.delete(name, &how).await
+            && !is_absent(&error)
+        {
+            return Err(failed(format!("delete {manifest}"), &error));
+        }
+        while let Some(left) = read().await? {
+            if started.elapsed() > self.timeout {
+                return Err(Failure::unable(format!(
+                    "{manifest} is still being deleted after {} s, with the finalizers {:?}\n  hint: `kubectl describe` says what holds it; then run this again",
+                    self.timeout.as_secs(),
+                    left.finalizers()
+                )));
+            }
+            sleep(wait::POLL).await;
+        }
+        Ok(true)
+    }
+}

@@ -33,7 +33,7 @@ macro_rules! embed {
 const PYTHON: Traits = Traits {
     worker: embed!("python":
         "start.py", "candor_worker/__init__.py", "candor_worker/channel.py",
-        "candor_worker/fast_json.py",
+        "candor_worker/bottle_globals.py", "candor_worker/fast_json.py", "candor_worker/stdlib.py",
         "candor_worker/fields.py", "candor_worker/forms.py", "candor_worker/function.py",
         "candor_worker/loader.py", "candor_worker/request.py", "candor_worker/response.py",
         "candor_worker/threads.py"),

@@ -25,11 +25,13 @@ class Request extends Readable {
   constructor(head, content) {
     super();
     const [firstLine = "", ...lines] = head.split("\n");
-    const [method = "", url = "", ip = ""] = firstLine.split(" ");
+    const [method = "", url = "", ip = "", base = ""] = firstLine.split(" ");
     const queryStart = url.includes("?") ? url.indexOf("?") : url.length;
     this.#content = content;
     this.method = method;
-    this.url = this.originalUrl = url;
+    this.url = url;
+    this.baseUrl = base;
+    this.originalUrl = base + url;
     this.path = url.slice(0, queryStart);
     this.query = { ...querystring.parse(url.slice(queryStart + 1)) };
     this.params = { 0: this.path };

@@ -96,6 +96,9 @@ class Response extends Writable {
     return this.status(status).set(rest.find((each) => typeof each === "object") ?? {});
   }
 
+  /** Headers leave with the body, once the response ends. */
+  flushHeaders() {}
+
   /** @param {number} status */
   status(status) {
     this.statusCode = status;

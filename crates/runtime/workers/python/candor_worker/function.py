@@ -9,7 +9,7 @@ import threading
 from types import CoroutineType, FunctionType
 from typing import TYPE_CHECKING, Any, Callable, Dict, NoReturn
 
-from . import channel, loader
+from . import bottle_globals, channel, loader, stdlib
 from .fast_json import dumps, loads
 from .request import Request
 from .response import JSON_HEAD, Response, is_bottle_response, render
@@ -30,6 +30,7 @@ def serve(dependencies: list[str]) -> NoReturn:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
     front = channel.Channel()
     try:
+        stdlib.protect()
         loader.extend_path(dependencies)
         function = Function(loader.load(os.environ["MOD_NAME"], os.environ["FUNC_HANDLER"]))
     except BaseException as error:
@@ -49,6 +50,7 @@ class Function:
             "memory-limit": os.environ["FUNC_MEMORY_LIMIT"],
         }
         self._loop = _SharedLoop()
+        self._has_bottle = bottle_globals.take_over()
 
     def answer(self, call_id: int, flags: int, head: bytes, body: bytes) -> bytes:
         data: object = body
@@ -70,9 +72,8 @@ class Function:
         try:
             if flags & channel.EVENT_HEADERS:
                 event.update((name, request.get_header(name)) for name in _EVENT_HEADERS)
-            bottle = sys.modules.get("bottle")
-            if bottle:
-                return self._answer_with_bottle(bottle, call_id, event)
+            if self._has_bottle:
+                return self._answer_with_bottle(call_id, event)
             result = self._handler(event, self._context.copy())
             if type(result) is dict and not response.__dict__:
                 return channel.reply(call_id, 200, JSON_HEAD, dumps(result))
@@ -80,13 +81,12 @@ class Function:
         except BaseException as error:
             return _failed(call_id, error, response)
 
-    def _answer_with_bottle(self, bottle: Any, call_id: int, event: Event) -> bytes:
+    def _answer_with_bottle(self, call_id: int, event: Event) -> bytes:
         """Also serves Bottle's own `request` and `response` globals."""
         request, response = event["extensions"]["request"], event["extensions"]["response"]
-        bottle.request.bind(request.environ)
-        bottle.response.bind()
+        binding = bottle_globals.Binding(request)
         result = self._loop.resolve(self._handler(event, self._context.copy()))
-        response.adopt(bottle.response)
+        binding.copy_to(response)
         return channel.reply(call_id, *render(result, response))
 
 
@@ -106,20 +106,33 @@ class _SharedLoop:
     def __init__(self) -> None:
         self._starting = threading.Lock()
         self._loop: Any = None
+        self._inherited = _loop_of_imports()
 
     def resolve(self, result: object) -> object:
         if not isinstance(result, CoroutineType):
             return result
-        import asyncio
-
+        asyncio = stdlib.module("asyncio")
         with self._starting:
             if self._loop is None:
-                self._loop = asyncio.new_event_loop()
-                threading.Thread(target=self._loop.run_forever, daemon=True).start()
+                is_usable = self._inherited and not self._inherited.is_closed()
+                self._loop = self._inherited if is_usable else asyncio.new_event_loop()
+                if not self._loop.is_running():
+                    threading.Thread(target=self._loop.run_forever, daemon=True).start()
         value, error = asyncio.run_coroutine_threadsafe(_settle(result), self._loop).result()
         if error:
             raise error
         return value
+
+
+def _loop_of_imports() -> Any:
+    """The main thread's loop, to which globals may be bound. Before Python 3.10, a Lock is."""
+    if "asyncio.events" not in sys.modules:
+        return None
+    with stdlib.module("warnings").catch_warnings(record=True):
+        try:
+            return stdlib.module("asyncio").get_event_loop()
+        except RuntimeError:  # There is none.
+            return None
 
 
 async def _settle(pending: Any) -> tuple[object, BaseException | None]:
@@ -140,8 +153,7 @@ class _EventOrRequest(Dict[str, Any]):
 def _with_two_parameters(handler: Callable[..., Any]) -> Handler:
     if isinstance(handler, FunctionType) and handler.__code__.co_argcount == 2:
         return handler
-    import inspect
-
+    inspect = stdlib.module("inspect")
     # A decorator may take other arguments than the function that it wraps, or pass them all on.
     signature = inspect.signature(handler, follow_wrapped=False)
     if any(each.kind is each.VAR_POSITIONAL for each in signature.parameters.values()):

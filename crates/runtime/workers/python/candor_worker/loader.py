@@ -10,6 +10,8 @@ import sys
 from types import ModuleType
 from typing import Any, Callable
 
+from . import stdlib
+
 _OURS = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 
@@ -65,11 +67,16 @@ def _import(module_path: str) -> ModuleType:
 
 
 def describe(error: BaseException) -> str:
-    import traceback
-
     if isinstance(error, LoadError):
         return f"{error}\n"
-    report = traceback.TracebackException.from_exception(error)
+    try:
+        return _traceback(error)
+    except Exception as obstacle:
+        return f"{type(error).__name__}, whose traceback cannot be shown: {obstacle!r}\n"
+
+
+def _traceback(error: BaseException) -> str:
+    report = stdlib.module("traceback").TracebackException.from_exception(error)
     chain = [report]
     for link in chain:
         link.stack[:] = [frame for frame in link.stack if not _is_plumbing(frame.filename)]

@@ -7,6 +7,7 @@ import json
 import sys
 from typing import Any, Callable, Generic, TypeVar
 
+from . import stdlib
 from .fields import Fields, Headers
 
 T = TypeVar("T")
@@ -45,7 +46,13 @@ class Request:
 
         return unquote(self._first_line[1].partition("?")[0])
 
-    fullpath = path
+    @property
+    def script_name(self) -> str:
+        return f"{self._first_line[3]}/"
+
+    @property
+    def fullpath(self) -> str:
+        return self._first_line[3] + self.path
 
     @property
     def query_string(self) -> str:
@@ -55,7 +62,7 @@ class Request:
     def url(self) -> str:
         scheme = self.get_header("x-forwarded-proto", "http")
         host = self.get_header("x-forwarded-host") or self.get_header("host", "localhost")
-        return f"{scheme}://{host}{self._first_line[1]}"
+        return f"{scheme}://{host}{self._first_line[3]}{self._first_line[1]}"
 
     @property
     def remote_route(self) -> list[str]:
@@ -92,8 +99,7 @@ class Request:
 
     @property
     def auth(self) -> tuple[str, str] | None:
-        import base64
-
+        base64 = stdlib.module("base64")
         scheme, _, secret = self.get_header("authorization", "").partition(" ")
         try:
             user, password = base64.b64decode(secret).decode().split(":", 1)
@@ -156,6 +162,7 @@ class Request:
             **environ,
             "CONTENT_LENGTH": str(len(self._body)),
             "REQUEST_METHOD": self.method,
+            "SCRIPT_NAME": self._first_line[3],
             "PATH_INFO": self.path.encode().decode("latin-1"),
             "QUERY_STRING": self.query_string,
             "REMOTE_ADDR": self._first_line[2],

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any, Iterator
 
+from . import stdlib
 from .fast_json import dumps
 from .fields import Headers
 
@@ -46,8 +47,12 @@ class Response:
     def set_cookie(self, name: str, value: str, **options: Any) -> None:
         from http.cookies import SimpleCookie
 
+        if options.get("expires") is not None:
+            options["expires"] = _http_date(options["expires"])
+        if hasattr(options.get("max_age"), "total_seconds"):
+            options["max_age"] = int(options["max_age"].total_seconds())
         jar = SimpleCookie({name: value})
-        jar[name].update({key.replace("_", "-"): v for key, v in options.items()})
+        jar[name].update({key.replace("_", "-"): v for key, v in options.items() if v is not None})
         self.add_header("set-cookie", jar[name].OutputString())
 
     def adopt(self, other: Any) -> None:
@@ -62,14 +67,30 @@ class Response:
                 self.add_header(name, value.encode("latin-1").decode(errors="replace"))
 
 
-def is_bottle_response(value: object) -> bool:
-    return isinstance(value, getattr(sys.modules.get("bottle"), "HTTPResponse", ()))
+def _http_date(moment: Any) -> str:
+    """Takes text, a Unix time, a date or a datetime, which is in UTC unless it has a zone."""
+    from email.utils import formatdate
+
+    if isinstance(moment, str):
+        return moment
+    if hasattr(moment, "timetuple"):
+        fields = getattr(moment, "utctimetuple", moment.timetuple)()
+        moment = stdlib.module("calendar").timegm(fields)
+    return formatdate(moment, usegmt=True)
+
+
+def is_bottle_response(value: object, kind: str = "HTTPResponse") -> bool:
+    return isinstance(value, getattr(sys.modules.get("bottle"), kind, ()))
 
 
 def render(result: Any, response: Response) -> tuple[int, bytes, bytes]:
     """Gives the status, head and body for what a handler returned."""
     if is_bottle_response(result):
         response.adopt(result)
+        if is_bottle_response(result, "HTTPError") and "content-type" not in result.headers:
+            # Bottle escapes this text, so it may well quote the caller.
+            is_json = isinstance(result.body, dict)
+            response.content_type = _JSON if is_json else "text/plain; charset=UTF-8"
         response.status, result = result.status_code, result.body
     content_type, body = _encode(result)
     if not response.__dict__:

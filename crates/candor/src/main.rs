@@ -23,10 +23,12 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    match run(Arguments::parse().command) {
+    let code = match run(Arguments::parse().command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => failure.report(),
-    }
+    };
+    output::flush();
+    code
 }
 
 fn run(command: Command) -> Result<(), Failure> {

@@ -1,12 +1,55 @@
 //! Everything that reaches the terminal. Results go to stdout and the rest to stderr.
 
+mod queue;
+
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use candor_api::printable;
 use clap::builder::styling::{AnsiColor, Style};
 
+use self::queue::Queue;
 use crate::failure::Failure;
+
+const WARNING: Style = AnsiColor::Yellow.on_default().bold();
+
+static QUEUE: Mutex<Option<Queue>> = Mutex::new(None);
+
+/// For servers: from here on, progress, warnings and errors never wait for their reader.
+pub(crate) fn detach() -> Result<(), Failure> {
+    let report_loss = |count| {
+        let text = format!("{count} lines of this log were dropped, as nothing was reading it");
+        write_aside(&line(WARNING, "warning: ", text));
+    };
+    let started = Queue::start(report_loss)
+        .map_err(|error| Failure::unable(format!("cannot start the log's thread: {error}")))?;
+    *queue() = Some(started);
+    Ok(())
+}
+
+/// Waits a little for what [`detach`] has left unwritten. The process must end next.
+pub(crate) fn flush() {
+    let detached = queue().take();
+    if let Some(detached) = detached {
+        detached.flush();
+    }
+}
+
+/// A [`result`] that keeps its place among a server's other lines, and never waits.
+pub(crate) fn announce(text: String) {
+    in_turn(move || _ = result(text).map_err(Failure::report));
+}
+
+/// Passes on a line that a handler printed. This waits for the reader, and so then does the handler.
+pub(crate) fn relay(text: impl Display) {
+    write_aside(&line(Style::new(), "", text));
+}
+
+/// Like [`relay`], but to standard output, byte for byte.
+pub(crate) fn relay_data(bytes: &[u8]) {
+    _ = data(bytes).map_err(Failure::report);
+}
 
 /// Writes a result for people to read, and ends the line.
 pub(crate) fn result(text: impl Display) -> Result<(), Failure> {
@@ -30,7 +73,7 @@ pub(crate) fn progress(text: impl Display) {
 }
 
 pub(crate) fn warning(text: impl Display) {
-    aside(AnsiColor::Yellow.on_default().bold(), "warning: ", text);
+    aside(WARNING, "warning: ", text);
 }
 
 pub(crate) fn error(text: impl Display) {
@@ -38,7 +81,26 @@ pub(crate) fn error(text: impl Display) {
 }
 
 fn aside(style: Style, label: &str, text: impl Display) {
-    let line = format!("{style}{label}{style:#}{}\n", printable(&text.to_string()));
+    let line = line(style, label, text);
+    in_turn(move || write_aside(&line));
+}
+
+fn in_turn(write: impl FnOnce() + Send + 'static) {
+    if let Some(queue) = &*queue() {
+        return queue.push(write);
+    }
+    write();
+}
+
+fn queue() -> MutexGuard<'static, Option<Queue>> {
+    QUEUE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn line(style: Style, label: &str, text: impl Display) -> String {
+    format!("{style}{label}{style:#}{}\n", printable(&text.to_string()))
+}
+
+fn write_aside(line: &str) {
     // With stderr gone, nowhere is left to report that.
     let _ = anstream::stderr().write_all(line.as_bytes());
 }

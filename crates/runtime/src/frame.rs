@@ -8,7 +8,8 @@
 //! message = kind:u8 id:u32 status:u16 head_size:u32 body_size:u32 head body
 //! ```
 //!
-//! A head is `name:value` lines. That of a call starts with the line `METHOD TARGET ADDRESS`.
+//! A head is `name:value` lines. That of a call starts with the line `METHOD TARGET ADDRESS BASE`,
+//! where `BASE`, which may be empty, precedes the target in the function's own URLs.
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 

@@ -1,5 +1,5 @@
 //! Runs functions: an HTTP front that owns limits, timeouts and metrics, and a pool of language
-//! workers behind it. [`local`] serves many functions on one port.
+//! workers behind it. [`local`] serves many functions on one port, and [`pod`] one.
 
 mod body;
 mod event;
@@ -9,6 +9,7 @@ mod htpasswd;
 pub mod local;
 mod log;
 mod metrics;
+pub mod pod;
 mod pool;
 mod server;
 
@@ -16,3 +17,4 @@ pub use event::{Sender, event_headers};
 pub use function::StartError;
 pub use htpasswd::{Htpasswd, HtpasswdError};
 pub use log::{Line, Log};
+pub use server::listen;

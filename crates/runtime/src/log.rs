@@ -3,11 +3,13 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use candor_provision::Notice;
+
 /// One thing to log about a function.
 #[derive(Clone, Copy, Debug)]
 pub enum Line<'a> {
-    /// A line that its code printed.
-    Printed(&'a str),
+    /// A line that its code printed: byte for byte with its ending, and as plain text without.
+    Printed { raw: &'a [u8], text: &'a str },
     /// What the runtime is doing.
     Progress(&'a str),
     /// Something that went wrong, or may.
@@ -16,7 +18,8 @@ pub enum Line<'a> {
 
 type Sink = dyn Fn(Line<'_>) + Send + Sync;
 
-/// Receives each [`Line`], on any thread.
+/// Receives each [`Line`], on any thread. It may block only on a printed one: the rest come from
+/// the event loop.
 #[derive(Clone)]
 pub struct Log(Arc<Sink>);
 
@@ -29,14 +32,22 @@ impl Log {
     pub(crate) fn relative_to(&self, folder: &Path) -> Self {
         let (log, folder) = (self.clone(), folder.to_owned());
         Self::new(move |line| match line {
-            Line::Printed(text) => log.printed(&relative(text, &folder)),
+            Line::Printed { raw, text } => log.printed(raw, &relative(text, &folder)),
             Line::Warning(text) => log.warning(relative(text, &folder)),
             Line::Progress(text) => log.progress(text),
         })
     }
 
-    pub(crate) fn printed(&self, text: &str) {
-        self.0(Line::Printed(text));
+    /// Passes on what a step of provisioning has to say.
+    pub fn notice(&self, notice: Notice) {
+        match notice {
+            Notice::Progress(text) => self.progress(text),
+            Notice::Warning(text) => self.warning(text),
+        }
+    }
+
+    pub(crate) fn printed(&self, raw: &[u8], text: &str) {
+        self.0(Line::Printed { raw, text });
     }
 
     pub(crate) fn progress(&self, text: impl AsRef<str>) {

@@ -1,7 +1,7 @@
 //! A function's metrics, under Kubeless's names.
 
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::Instant;
 
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Method, StatusCode};
@@ -66,7 +66,7 @@ pub(crate) struct Meter {
     series: [OnceLock<Series>; METHODS.len()],
 }
 
-pub(crate) struct Series {
+struct Series {
     calls: Counter,
     failures: Counter,
     durations: Histogram,
@@ -77,7 +77,7 @@ impl Meter {
         Self { metrics, labels, method_prefix, series: Default::default() }
     }
 
-    pub(crate) fn begin(&self, method: &Method) -> &Series {
+    pub(crate) fn begin(&self, method: &Method) -> Measurement<'_> {
         let index =
             METHODS.iter().position(|known| *known == method.as_str()).unwrap_or(METHODS.len() - 1);
         let series = self.series[index].get_or_init(|| {
@@ -90,15 +90,26 @@ impl Meter {
             }
         });
         series.calls.inc();
-        series
+        Measurement { series, started: Instant::now() }
     }
 }
 
-impl Series {
-    pub(crate) fn end(&self, took: Duration, failed: bool) {
-        self.durations.observe(took.as_secs_f64());
+/// A call under way. It is timed until dropped, so that one whose caller hangs up counts too.
+pub(crate) struct Measurement<'a> {
+    series: &'a Series,
+    started: Instant,
+}
+
+impl Measurement<'_> {
+    pub(crate) fn end(self, failed: bool) {
         if failed {
-            self.failures.inc();
+            self.series.failures.inc();
         }
+    }
+}
+
+impl Drop for Measurement<'_> {
+    fn drop(&mut self) {
+        self.series.durations.observe(self.started.elapsed().as_secs_f64());
     }
 }

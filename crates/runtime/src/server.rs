@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +15,7 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::watch;
 
 use crate::log::Log;
@@ -28,10 +28,24 @@ pub(crate) type Response = http::Response<Full<Bytes>>;
 const IDLE_LIMIT: Duration = Duration::from_secs(620);
 /// Out of descriptors, accepting again at once would only spin.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// Connections that may wait to be accepted. A burst past this is delayed by a second.
+const BACKLOG: u32 = 4096;
 
 pub(crate) trait Responder: Send + Sync + 'static {
     /// `peer` is the caller's IP address.
     fn respond(&self, request: Request, peer: &str) -> impl Future<Output = Response> + Send;
+}
+
+/// Gives the listener with the address that it got.
+pub fn listen(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    if address.is_ipv6() {
+        rustix::net::sockopt::set_ipv6_v6only(&socket, false)?;
+    }
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    let bound = socket.local_addr()?;
+    Ok((socket.listen(BACKLOG)?, bound))
 }
 
 /// Serves until `stop` resolves, and then until every request under way has its answer.

@@ -2,4 +2,5 @@
 
 mod check;
 mod init;
+mod pod;
 mod run;

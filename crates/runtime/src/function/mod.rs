@@ -4,7 +4,6 @@ mod language;
 mod start;
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use bytes::Bytes;
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
@@ -34,22 +33,44 @@ pub(crate) struct Function {
 /// A request, as its handler is to see it.
 pub(crate) struct Head<'a> {
     pub(crate) method: &'a Method,
+    /// What precedes `path` in the function's own URLs.
+    pub(crate) base: &'a str,
     pub(crate) path: &'a str,
     pub(crate) query: Option<&'a str>,
     pub(crate) headers: &'a HeaderMap,
     pub(crate) peer: &'a str,
 }
 
+/// How many bytes of a request's path only led to the function.
+#[derive(Clone, Copy)]
+pub(crate) enum Mount {
+    /// The handler's URLs keep them.
+    Known(usize),
+    /// The handler never learns of them, as behind a proxy that rewrites paths.
+    Hidden(usize),
+}
+
+impl Mount {
+    pub(crate) const ROOT: Self = Self::Known(0);
+
+    /// Gives the base and the path that the handler sees.
+    fn split(self, path: &str) -> (&str, &str) {
+        let (Self::Known(length) | Self::Hidden(length)) = self;
+        let (base, rest) = path.split_at_checked(length).unwrap_or_default();
+        let base = if matches!(self, Self::Known(_)) { base } else { "" };
+        (base, if rest.is_empty() { "/" } else { rest })
+    }
+}
+
 impl Function {
-    /// Answers a request, whose first `skip` bytes of path only led to this function.
-    pub(crate) async fn respond(&self, request: Request, skip: usize, peer: &str) -> Response {
+    pub(crate) async fn respond(&self, request: Request, mount: Mount, peer: &str) -> Response {
         let (parts, mut body) = request.into_parts();
-        let path = parts.uri.path().get(skip..).filter(|path| !path.is_empty()).unwrap_or("/");
+        let (base, path) = mount.split(parts.uri.path());
         let (method, headers) = (&parts.method, &parts.headers);
         if let Some(response) = self.own_answer(method, path, headers) {
             return response;
         }
-        let head = Head { method, path, query: parts.uri.query(), headers, peer };
+        let head = Head { method, base, path, query: parts.uri.query(), headers, peer };
         let mut limit = self.body_limit;
         if self.body_flags(headers) == flags::MULTIPART_BODY {
             limit.bytes = limit.bytes.max(self.traits.upload_allowance);
@@ -71,7 +92,7 @@ impl Function {
     }
 
     pub(crate) async fn call(&self, head: Head<'_>, body: Bytes) -> Response {
-        let (series, started) = (self.meter.begin(head.method), Instant::now());
+        let measurement = self.meter.begin(head.method);
         let outcome = self.pool.call(self.encode(&head, body)).await;
         let outcome = outcome.and_then(|reply| {
             decode(reply).map_err(|error| {
@@ -79,7 +100,7 @@ impl Function {
                 CallError::Raised
             })
         });
-        series.end(started.elapsed(), outcome.is_err());
+        measurement.end(outcome.is_err());
         outcome.unwrap_or_else(|error| {
             let status = match error {
                 CallError::Raised | CallError::WorkerDied => StatusCode::INTERNAL_SERVER_ERROR,
@@ -126,7 +147,9 @@ impl Function {
         let mut call =
             Call { flags: self.body_flags(head.headers), head: Vec::with_capacity(256), body };
         let (mark, query) = head.query.map_or(("", ""), |query| ("?", query));
-        for part in [head.method.as_str(), " ", head.path, mark, query, " ", head.peer] {
+        for part in
+            [head.method.as_str(), " ", head.path, mark, query, " ", head.peer, " ", head.base]
+        {
             call.head.extend_from_slice(part.as_bytes());
         }
         for (name, value) in head.headers {

@@ -2,7 +2,9 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use candor_api::{FunctionSpec, quoted};
 use candor_provision::{InstallError, Interpreter, InterpreterError, UnpackError};
@@ -15,11 +17,14 @@ use crate::body::{BodyLimit, Budget};
 use crate::frame::MAX_BODY;
 use crate::log::{Log, relative};
 use crate::metrics::{Labels, Meter, Metrics};
+use crate::pod::INSTALLER_VARIABLE;
 use crate::pool::{Limits, Pool};
 
 const QUEUE: usize = 1024;
 const WORKERS_VARIABLE: &str = "CANDOR_WORKERS";
 const MAX_WORKERS: usize = 64;
+/// An import that takes longer is mentioned in the log.
+const SLOW_IMPORT: Duration = Duration::from_secs(3);
 
 /// Why a function cannot start.
 #[derive(Debug, thiserror::Error)]
@@ -56,13 +61,12 @@ impl StartError {
 pub(crate) struct Launch<'a> {
     pub(crate) spec: &'a FunctionSpec,
     /// Added to our own environment.
-    pub(crate) env: &'a [(String, String)],
+    pub(crate) env: Vec<(String, String)>,
     pub(crate) code: PathBuf,
     pub(crate) interpreter: Interpreter,
     pub(crate) python_path: Vec<PathBuf>,
     /// For the worker's source. It is removed after the last worker has ended.
     pub(crate) scratch: TempDir,
-    pub(crate) port: u16,
 }
 
 impl Launch<'_> {
@@ -83,12 +87,21 @@ impl Launch<'_> {
             queue: QUEUE,
         };
         let (spec, code) = (self.spec, self.code.clone());
-        let pool = Pool::start(self.command(traits)?, limits, log.relative_to(&code))
-            .await
-            .map_err(|why| StartError::Import {
-                handler: spec.handler.clone(),
-                explanation: relative(&why, &code),
-            })?;
+        let mut starting = pin!(Pool::start(self.command(traits)?, limits, log.relative_to(&code)));
+        let started = match tokio::time::timeout(SLOW_IMPORT, &mut starting).await {
+            Ok(started) => started,
+            Err(_) => {
+                log.progress(format!(
+                    "still importing {} after {SLOW_IMPORT:?}; code outside the handler must return before it can serve",
+                    spec.module()
+                ));
+                starting.await
+            }
+        };
+        let pool = started.map_err(|why| StartError::Import {
+            handler: spec.handler.clone(),
+            explanation: relative(&why, &code),
+        })?;
         let method_prefix =
             if traits.labels_module { format!("{}-", spec.module()) } else { String::new() };
         Ok(Function {
@@ -112,17 +125,15 @@ impl Launch<'_> {
     }
 
     fn command(self, traits: &Traits) -> io::Result<impl Fn() -> Command + Send + use<>> {
-        let Self { spec, code, interpreter, python_path, scratch, .. } = self;
+        let Self { env, code, interpreter, python_path, scratch, .. } = self;
         let worker = scratch.path().join("worker");
         traits.write_worker(&worker)?;
         let entry_point = worker.join(traits.worker[0].0);
-        let contract = spec.contract(self.port, &code);
-        let env = self.env.to_vec();
         Ok(move || {
             let _kept = &scratch;
             let mut command = Command::new(interpreter.path());
             command.arg(&entry_point).args(&python_path).current_dir(&code);
-            command.envs(env.clone()).envs(contract.clone());
+            command.envs(env.clone()).env_remove(INSTALLER_VARIABLE);
             command
         })
     }

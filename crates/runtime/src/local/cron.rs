@@ -30,8 +30,14 @@ async fn fire(trigger: CronJobTriggerSpec, function: Arc<Function>, log: Log) {
         None => (Method::GET, Bytes::new()),
     };
     let headers = event_headers(Sender::Cron, &body);
-    let head =
-        Head { method: &method, path: "/", query: None, headers: &headers, peer: "127.0.0.1" };
+    let head = Head {
+        method: &method,
+        base: "",
+        path: "/",
+        query: None,
+        headers: &headers,
+        peer: "127.0.0.1",
+    };
     let status = function.call(head, body).await.status();
     let news = format!("the schedule \"{}\" fired: {status}", trigger.schedule);
     if status.is_success() { log.progress(news) } else { log.warning(news) }

@@ -7,14 +7,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use candor_api::{CronJobTriggerSpec, FunctionSpec};
-use candor_provision::{Interpreter, Notice, cache_dir, install, unpack};
+use candor_provision::{Interpreter, cache_dir, install, unpack};
 use futures::future::join_all;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 pub use self::routes::{Access, Route};
-use self::routes::{Front, Table};
+use self::routes::{Front, Table, survivors};
 use crate::function::{Function, Launch, StartError};
 use crate::log::Log;
 use crate::metrics::Metrics;
@@ -50,7 +50,9 @@ pub struct Site {
     table: watch::Sender<Arc<Table>>,
     /// Kept so that a function that has not changed keeps its globals.
     serving: BTreeMap<String, (Definition, Arc<Function>)>,
-    schedules: JoinSet<()>,
+    routes: Vec<Route>,
+    schedules: Vec<CronJobTriggerSpec>,
+    timers: JoinSet<()>,
     endings: JoinSet<()>,
 }
 
@@ -63,12 +65,17 @@ impl Site {
             metrics: Metrics::new(),
             table: watch::Sender::default(),
             serving: BTreeMap::new(),
-            schedules: JoinSet::new(),
+            routes: Vec::new(),
+            schedules: Vec::new(),
+            timers: JoinSet::new(),
             endings: JoinSet::new(),
         }
     }
 
     /// Starts what is new in `plan`, then switches to it. Calls under way finish on the old code.
+    ///
+    /// If any start fails, no function is removed, since it may be the one that was renamed.
+    /// Dropping the future stops what it was starting, and changes nothing.
     pub async fn apply(&mut self, plan: Plan) -> Vec<Change> {
         let is_serving = |wanted: &Definition| {
             self.serving.get(&wanted.name).is_some_and(|(had, _)| had == wanted)
@@ -76,7 +83,9 @@ impl Site {
         let changed: Vec<_> = plan.functions.iter().filter(|wanted| !is_serving(wanted)).collect();
         let started = join_all(changed.iter().map(|definition| self.start(definition))).await;
 
-        self.serving.retain(|name, _| plan.functions.iter().any(|wanted| wanted.name == *name));
+        let has_left = |name: &str| plan.functions.iter().all(|wanted| wanted.name != name);
+        let is_whole = started.iter().all(Result::is_ok);
+        self.serving.retain(|name, _| !is_whole || !has_left(name));
         let changes = changed.into_iter().zip(started).map(|(definition, started)| {
             let outcome = started.map(|function| {
                 self.endings.spawn(function.ended());
@@ -88,17 +97,42 @@ impl Site {
         let changes = changes.collect();
         while self.endings.try_join_next().is_some() {}
 
+        let is_running = |name: &str| self.serving.contains_key(name);
+        // Survivors come first, to win over successors that are not running.
+        self.routes = match is_whole {
+            true => plan.routes,
+            false => {
+                [survivors(&self.routes, &plan.routes, has_left, is_running), plan.routes].concat()
+            }
+        };
+        self.schedules.retain(|schedule| has_left(&schedule.function_name));
+        self.schedules.extend(plan.schedules);
+        self.schedules.retain(|schedule| is_running(&schedule.function_name));
+        self.switch();
+        changes
+    }
+
+    /// The functions that are running, with their triggers.
+    pub fn served(&self) -> Plan {
+        let is_served = |route: &&Route| self.serving.contains_key(&route.trigger.function_name);
+        Plan {
+            functions: self.serving.values().map(|(definition, _)| definition.clone()).collect(),
+            routes: self.routes.iter().filter(is_served).cloned().collect(),
+            schedules: self.schedules.clone(),
+        }
+    }
+
+    fn switch(&mut self) {
         let functions =
             self.serving.iter().map(|(name, (_, function))| (name.clone(), Arc::clone(function)));
-        self.table.send_replace(Arc::new(Table::new(functions.collect(), plan.routes)));
-        self.schedules = JoinSet::new();
-        for schedule in plan.schedules {
+        self.table.send_replace(Arc::new(Table::new(functions.collect(), self.routes.clone())));
+        self.timers = JoinSet::new();
+        for schedule in &self.schedules {
             if let Some((_, function)) = self.serving.get(&schedule.function_name) {
                 let log = (self.log_for)(&schedule.function_name);
-                self.schedules.spawn(cron::run(schedule, Arc::clone(function), log));
+                self.timers.spawn(cron::run(schedule.clone(), Arc::clone(function), log));
             }
         }
-        changes
     }
 
     /// Serves each plan as it is applied, until `stop` resolves and the last request is answered.
@@ -115,7 +149,7 @@ impl Site {
 
     /// Lets scheduled calls finish, and waits until every worker is gone.
     pub async fn stop(mut self) {
-        self.schedules.shutdown().await;
+        self.timers.shutdown().await;
         self.serving.clear();
         self.table.send_replace(Arc::default());
         while self.endings.join_next().await.is_some() {}
@@ -127,10 +161,7 @@ impl Site {
         Definition { name, spec, env }: &Definition,
     ) -> Result<Function, StartError> {
         let log = (self.log_for)(name);
-        let report = |notice| match notice {
-            Notice::Progress(text) => log.progress(text),
-            Notice::Warning(text) => log.warning(text),
-        };
+        let report = |notice| log.notice(notice);
         let scratch = tempfile::Builder::new()
             .prefix("candor-")
             .tempdir_in(std::env::temp_dir().canonicalize()?)?;
@@ -139,7 +170,8 @@ impl Site {
         let interpreter = Interpreter::find(&spec.runtime(), &report).await?;
         let dependencies = install(&interpreter, &code, env, &cache_dir(), &report).await?;
         let python_path = dependencies.python_path().to_vec();
-        let launch = Launch { spec, env, code, interpreter, python_path, scratch, port: self.port };
+        let env = [env.clone(), spec.contract(self.port, &code)].concat();
+        let launch = Launch { spec, env, code, interpreter, python_path, scratch };
         launch.start(Arc::clone(&self.metrics), vec![("function", name.clone())], &log).await
     }
 }

@@ -7,7 +7,7 @@ use candor_api::HttpTriggerSpec;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use tokio::sync::watch;
 
-use crate::function::{ANY, Function, preflight};
+use crate::function::{ANY, Function, Mount, preflight};
 use crate::htpasswd::Htpasswd;
 use crate::metrics::Metrics;
 use crate::server::{Request, Responder, Response, plain};
@@ -29,6 +29,41 @@ pub enum Access {
     Refused(String),
 }
 
+impl Route {
+    fn prefix(&self) -> String {
+        self.trigger.path().trim_end_matches('/').to_owned()
+    }
+}
+
+fn covers(prefix: &str, path: &str) -> bool {
+    path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+/// The `old` routes that go on serving beside the `new` ones after a failed start: those whose
+/// function has left the plan, or whose successor is not running. Each takes on any guard that
+/// is now asked for at its path.
+pub(super) fn survivors(
+    old: &[Route],
+    new: &[Route],
+    has_left: impl Fn(&str) -> bool,
+    is_running: impl Fn(&str) -> bool,
+) -> Vec<Route> {
+    let survives = |route: &&Route| {
+        let successors = || new.iter().filter(|next| next.prefix() == route.prefix());
+        is_running(&route.trigger.function_name)
+            && !successors().any(|next| is_running(&next.trigger.function_name))
+            && (has_left(&route.trigger.function_name) || successors().next().is_some())
+    };
+    let guarded = |route: &Route| {
+        let guards = new
+            .iter()
+            .filter(|next| next.access != Access::Open && covers(&next.prefix(), &route.prefix()));
+        let nearest = guards.max_by_key(|guard| guard.prefix().len()).unwrap_or(route);
+        Route { trigger: route.trigger.clone(), access: nearest.access.clone() }
+    };
+    old.iter().filter(survives).map(guarded).collect()
+}
+
 #[derive(Default)]
 pub(super) struct Table {
     functions: BTreeMap<String, Arc<Function>>,
@@ -38,10 +73,9 @@ pub(super) struct Table {
 
 impl Table {
     pub(super) fn new(functions: BTreeMap<String, Arc<Function>>, routes: Vec<Route>) -> Self {
-        let prefix = |route: &Route| route.trigger.path().trim_end_matches('/').to_owned();
         Self {
             functions,
-            routes: routes.into_iter().map(|route| (prefix(&route), route)).collect(),
+            routes: routes.into_iter().map(|route| (route.prefix(), route)).collect(),
         }
     }
 
@@ -54,10 +88,7 @@ impl Table {
     /// A laptop has none of the triggers' host names, so a route needs no match of host, but one
     /// that has it comes first. Then comes the longest path, and then a guarded route.
     fn by_trigger(&self, path: &str, host: &str) -> Option<&(String, Route)> {
-        let covers = |prefix: &str| {
-            path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-        };
-        self.routes.iter().filter(|(prefix, _)| covers(prefix)).rev().max_by_key(
+        self.routes.iter().filter(|(prefix, _)| covers(prefix, path)).rev().max_by_key(
             |(prefix, route)| {
                 (
                     route.trigger.host_name.as_deref() == Some(host),
@@ -93,7 +124,7 @@ impl Table {
             self.functions.get(&trigger.function_name),
         ) {
             (Some(refusal), _) => refusal,
-            (None, Some(function)) => function.respond(request, skip, peer).await,
+            (None, Some(function)) => function.respond(request, Mount::Hidden(skip), peer).await,
             (None, None) => plain(
                 StatusCode::SERVICE_UNAVAILABLE,
                 format!("The function {} is not running\n", trigger.function_name),
@@ -144,7 +175,7 @@ impl Responder for Front {
         let table = Arc::clone(&self.table.borrow());
         let path = request.uri().path();
         if let Some((function, skip)) = table.by_name(path) {
-            return function.respond(request, skip, peer).await;
+            return function.respond(request, Mount::Known(skip), peer).await;
         }
         match (request.method(), path) {
             (&Method::GET | &Method::HEAD, "/healthz") => return plain(StatusCode::OK, "OK"),

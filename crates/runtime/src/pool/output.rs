@@ -46,7 +46,7 @@ fn copy(pipe: PipeReader, log: &Log) -> String {
         }
         let text = String::from_utf8_lossy(&bytes);
         let line = anstream::adapter::strip_str(text.trim_end_matches(['\r', '\n'])).to_string();
-        log.printed(&line);
+        log.printed(&bytes, &line);
         if kept.len() == LINES_KEPT {
             kept.pop_front();
         }

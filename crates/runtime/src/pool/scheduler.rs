@@ -112,6 +112,8 @@ impl Worker {
 pub(super) struct Scheduler {
     limits: Limits,
     queue: VecDeque<Ticket>,
+    /// Whether the queue has been rid of callers that hung up, since the last tick.
+    is_swept: bool,
     /// Oldest first. The oldest that can take calls gets them all, so that globals stay together.
     workers: BTreeMap<WorkerId, Worker>,
     next_worker: WorkerId,
@@ -126,6 +128,7 @@ impl Scheduler {
         Self {
             limits,
             queue: VecDeque::new(),
+            is_swept: false,
             workers: BTreeMap::new(),
             next_worker: 0,
             next_call: 0,
@@ -135,6 +138,11 @@ impl Scheduler {
     }
 
     pub(super) fn submit(&mut self, ticket: Ticket) {
+        // At most once a tick, so that a flood of refusals stays cheap.
+        if self.queue.len() >= self.limits.queue && !self.is_swept {
+            self.queue.retain(|waiting| !waiting.caller.is_closed());
+            self.is_swept = true;
+        }
         if self.queue.len() >= self.limits.queue {
             ticket.answer(Err(CallError::QueueFull(self.limits.queue)));
         } else {
@@ -152,6 +160,7 @@ impl Scheduler {
 
     /// Acts on the passing of time. Needs calling often, unless [`Self::is_at_rest`].
     pub(super) fn tick(&mut self, now: Instant) {
+        self.is_swept = false;
         let mut overdue_starts = Vec::new();
         for (&id, worker) in &mut self.workers {
             let late = worker.calls.extract_if(.., |_, (deadline, _)| *deadline <= now);

@@ -6,11 +6,11 @@ mod watcher;
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 
 use candor_manifest::Loaded;
 use candor_runtime::local::{Access, Plan, Site};
-use candor_runtime::{Line, Log};
-use tokio::net::{TcpListener, TcpSocket};
+use candor_runtime::{Line, Log, listen};
 use tokio::sync::oneshot;
 
 use self::watcher::Watcher;
@@ -18,9 +18,6 @@ use crate::failure::Failure;
 use crate::input::Input;
 use crate::output;
 use crate::signals::Signals;
-
-/// Connections that may wait to be accepted. A burst past this is delayed by a second.
-const BACKLOG: u32 = 4096;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  candor run examples/python --listen 127.0.0.1:3000")]
@@ -37,29 +34,30 @@ impl Run {
     pub(crate) async fn run(self) -> Result<(), Failure> {
         let mut signals = Signals::listen()?;
         // Watching starts first, so that a save during a long install is not missed.
-        let watcher = Watcher::new(&self.input.paths);
+        let mut watcher = Watcher::new(&self.input.paths);
         let loaded = self.input.load()?;
-        let (listener, address) = bind(self.listen).map_err(|error| {
+        let (listener, address) = listen(self.listen).map_err(|error| {
             Failure::unable(format!(
                 "cannot listen on {}: {error}; choose another address with --listen",
                 self.listen
             ))
         })?;
+        output::detach()?;
         let mut session = Session {
             site: Site::new(address.port(), function_log),
             address,
-            said: BTreeSet::new(),
+            warned: BTreeSet::new(),
+            announced: BTreeSet::new(),
             is_serving: false,
         };
         let started = tokio::select! {
-            started = session.apply(&loaded) => started,
+            started = session.load(&self.input, Some(loaded), &mut watcher) => started,
             () = signals.next() => Err(Failure::unable("interrupted before the functions had started")),
         };
         if let Err(failure) = started {
             session.site.stop().await;
             return Err(failure);
         }
-        drop(loaded);
 
         let (stop, stopped) = oneshot::channel::<()>();
         let stopped = async move { _ = stopped.await };
@@ -81,16 +79,37 @@ struct Session {
     site: Site,
     address: SocketAddr,
     /// The warnings and addresses of the last load, which a reload does not repeat.
-    said: BTreeSet<String>,
+    warned: BTreeSet<String>,
+    announced: BTreeSet<String>,
     is_serving: bool,
 }
 
 impl Session {
+    /// Applies the input, which is read unless it is given. A save meanwhile starts that afresh,
+    /// so that an import that hangs cannot hold up its own repair.
+    async fn load(
+        &mut self,
+        input: &Input,
+        mut loaded: Option<Loaded>,
+        watcher: &mut Watcher,
+    ) -> Result<(), Failure> {
+        loop {
+            let attempt = async {
+                match loaded.take() {
+                    Some(loaded) => self.apply(&loaded).await,
+                    None => self.apply(&reread(input.clone()).await?).await,
+                }
+            };
+            tokio::select! {
+                outcome = attempt => return outcome,
+                file = watcher.changed() => mention(file),
+            }
+        }
+    }
+
     async fn apply(&mut self, loaded: &Loaded) -> Result<(), Failure> {
         let (plan, warnings) = plan::plan(&loaded.documents).map_err(Failure::workload)?;
-        let addresses = describe(&plan, self.address);
-        let said = std::mem::replace(&mut self.said, warnings.iter().cloned().collect());
-        warnings.iter().filter(|warning| !said.contains(*warning)).for_each(output::warning);
+        news(&mut self.warned, warnings).for_each(output::warning);
 
         let mut failures = Vec::new();
         for change in self.site.apply(plan).await {
@@ -110,8 +129,8 @@ impl Session {
             }
         }
         if self.is_serving || failures.is_empty() {
-            addresses.iter().filter(|line| !said.contains(*line)).try_for_each(output::result)?;
-            self.said.extend(addresses);
+            let addresses = describe(&self.site.served(), self.address);
+            news(&mut self.announced, addresses).for_each(output::announce);
             self.is_serving = true;
         }
         let last = failures.pop();
@@ -122,14 +141,9 @@ impl Session {
     async fn reload_on_save(&mut self, input: &Input, mut watcher: Watcher) {
         let mut outcome = Ok(());
         loop {
-            let file = watcher.changed().await;
-            output::progress(format!("{} changed", file.display()));
+            mention(watcher.changed().await);
             let was_broken = outcome.is_err();
-            outcome = match reread(input.clone()).await {
-                Ok(loaded) => self.apply(&loaded).await,
-                Err(failure) => Err(failure),
-            }
-            .map_err(Failure::report);
+            outcome = self.load(input, None, &mut watcher).await.map_err(Failure::report);
             match outcome {
                 Err(_) => output::warning("what ran before this save is still serving"),
                 Ok(()) if was_broken => output::progress("The saved files are serving again."),
@@ -137,6 +151,16 @@ impl Session {
             }
         }
     }
+}
+
+fn mention(changed: PathBuf) {
+    output::progress(format!("{} changed", changed.display()));
+}
+
+/// Gives the lines that were not `said` last time, and remembers them all for the next.
+fn news(said: &mut BTreeSet<String>, lines: Vec<String>) -> impl Iterator<Item = String> {
+    let earlier = std::mem::replace(said, lines.iter().cloned().collect());
+    lines.into_iter().filter(move |line| !earlier.contains(line))
 }
 
 /// Packs the project off the event loop, which is serving calls meanwhile.
@@ -174,18 +198,10 @@ fn describe(plan: &Plan, address: SocketAddr) -> Vec<String> {
 fn function_log(name: &str) -> Log {
     let name = name.to_owned();
     Log::new(move |line| match line {
-        Line::Printed(text) => output::progress(format_args!("{name} | {text}")),
+        Line::Printed { text, .. } => output::relay(format_args!("{name} | {text}")),
         Line::Progress(text) => output::progress(format_args!("{name}: {text}")),
         Line::Warning(text) => output::warning(format_args!("{name}: {text}")),
     })
-}
-
-fn bind(address: SocketAddr) -> std::io::Result<(TcpListener, SocketAddr)> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
-    socket.bind(address)?;
-    let bound = socket.local_addr()?;
-    Ok((socket.listen(BACKLOG)?, bound))
 }
 
 /// A bare port, with or without its colon, stays on loopback.

@@ -1,73 +1,149 @@
 //! Notices saves to the input.
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use notify::{Config, Event, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher as _};
 use tokio::sync::mpsc;
+use walkdir::WalkDir;
 
 use crate::output;
 
 /// Editors and checkouts write in bursts. A burst is over after this much quiet.
 const QUIET: Duration = Duration::from_millis(50);
 
+/// Files and folders whose changes count, whether or not they exist at the moment.
+type Roots = BTreeSet<PathBuf>;
+
 pub(super) struct Watcher {
+    /// The input's paths, made absolute.
+    paths: Vec<PathBuf>,
+    working_dir: Option<PathBuf>,
+    roots: Roots,
+    watching: Option<RecommendedWatcher>,
+    sender: mpsc::UnboundedSender<PathBuf>,
     changes: mpsc::UnboundedReceiver<PathBuf>,
-    _watching: Option<RecommendedWatcher>,
+    /// The last file of the burst under way.
+    latest: Option<PathBuf>,
+    /// A root was itself removed or replaced, which ends the watch on it.
+    is_stale: bool,
 }
 
 impl Watcher {
     /// Where watching is not possible, it says so and never reports a change.
     pub(super) fn new(paths: &[PathBuf]) -> Self {
+        let reads_stdin = paths.iter().any(|path| path == Path::new("-"));
+        if reads_stdin && paths.len() > 1 {
+            output::warning(
+                "saves will not be reloaded, since standard input can be read only once",
+            );
+        }
+        let watched = if reads_stdin { &[] } else { paths };
         let (sender, changes) = mpsc::unbounded_channel();
-        let watching = if paths.iter().any(|path| path == Path::new("-")) {
-            if paths.len() > 1 {
-                output::warning(
-                    "saves will not be reloaded, since standard input can be read only once",
-                );
-            }
-            None
-        } else {
-            let warn = |error: &_| output::warning(format!("saves will not be reloaded: {error}"));
-            watch(paths, sender).inspect_err(warn).ok()
+        let mut watcher = Self {
+            // A path that cannot be found is the loader's to report.
+            paths: watched.iter().filter_map(|path| std::path::absolute(path).ok()).collect(),
+            working_dir: std::env::current_dir().ok(),
+            roots: Roots::new(),
+            watching: None,
+            sender,
+            changes,
+            latest: None,
+            is_stale: false,
         };
-        Self { changes, _watching: watching }
+        watcher.renew();
+        watcher
     }
 
-    /// Waits for a burst of changes, and returns the last file in it.
+    /// Waits for a burst of changes, and returns the last file in it. Cancelling loses none.
     pub(super) async fn changed(&mut self) -> PathBuf {
-        let Some(mut file) = self.changes.recv().await else { return std::future::pending().await };
-        while let Ok(Some(later)) = tokio::time::timeout(QUIET, self.changes.recv()).await {
-            file = later;
+        loop {
+            let limit = if self.latest.is_some() { QUIET } else { Duration::MAX };
+            if let Ok(Some(file)) = tokio::time::timeout(limit, self.changes.recv()).await {
+                self.is_stale |= leads_to_root(&file, &self.roots);
+                self.latest = Some(file);
+            } else if let Some(file) = self.latest.take() {
+                self.renew();
+                return file;
+            }
         }
-        file
+    }
+
+    /// Watches afresh, if the roots are no longer those that are watched.
+    fn renew(&mut self) {
+        let roots = self.paths.iter().flat_map(|path| roots(path)).collect();
+        if !std::mem::take(&mut self.is_stale) && roots == self.roots {
+            return;
+        }
+        if let Some(folder) = &self.working_dir {
+            // Relative paths would still lead into a folder that was removed. While there is no
+            // new one, the loader reports the input as missing.
+            _ = std::env::set_current_dir(folder);
+        }
+        self.roots = roots;
+        match watch(&self.roots, self.sender.clone()) {
+            Ok(watching) => self.watching = Some(watching),
+            Err(error) => output::warning(format!("saves will not be reloaded: {error}")),
+        }
     }
 }
 
+/// The path itself, what it leads to, and the targets of the links to files within.
+fn roots(path: &Path) -> Vec<PathBuf> {
+    let itself = path
+        .ancestors()
+        .skip(1)
+        .find_map(|folder| Some(folder.canonicalize().ok()?.join(path.strip_prefix(folder).ok()?)));
+    let mut roots: Vec<_> = itself.into_iter().chain(path.canonicalize().ok()).map(scope).collect();
+    roots.dedup();
+    let targets: Vec<_> = roots.iter().flat_map(|root| linked_files(root)).collect();
+    [roots, targets].concat()
+}
+
+fn linked_files(root: &Path) -> impl Iterator<Item = PathBuf> {
+    let is_used =
+        move |path: &Path| !path.strip_prefix(root).is_ok_and(candor_manifest::is_ignored);
+    // What cannot be read is the loader's to report.
+    let entries = WalkDir::new(root).into_iter().filter_entry(move |entry| is_used(entry.path()));
+    let links = entries.flatten().filter(|entry| entry.path_is_symlink());
+    let target = |link: &Path| {
+        // A target that is missing may be about to be written again.
+        link.canonicalize().ok().or_else(|| {
+            let target = link.parent()?.join(link.read_link().ok()?);
+            Some(target.parent()?.canonicalize().ok()?.join(target.file_name()?))
+        })
+    };
+    links.filter_map(move |link| target(link.path())).filter(|target| !target.is_dir())
+}
+
 fn watch(
-    paths: &[PathBuf],
+    roots: &Roots,
     changes: mpsc::UnboundedSender<PathBuf>,
 ) -> notify::Result<RecommendedWatcher> {
-    // A path that is missing is the loader's to report.
-    let roots: Vec<_> =
-        paths.iter().filter_map(|path| path.canonicalize().ok()).map(scope).collect();
     let relevant_roots = roots.clone();
     let forward = move |event: notify::Result<Event>| match event {
         Ok(event) => {
-            let mut files = event.paths.into_iter();
-            // Nobody listens any more once the command is ending.
-            _ = files.rfind(|file| is_input(file, &relevant_roots)).map(|file| changes.send(file));
+            for file in event.paths.into_iter().filter(|file| is_input(file, &relevant_roots)) {
+                // Nobody listens any more once the command is ending.
+                _ = changes.send(file);
+            }
         }
         Err(error) => output::warning(format!("a save may go unnoticed: {error}")),
     };
     let mut watcher =
         RecommendedWatcher::new(forward, Config::default().with_event_kinds(EventKindMask::CORE))?;
-    for root in &roots {
-        match root.parent().filter(|_| !root.is_dir()) {
-            // Editors replace a file rather than write to it, which only its folder sees.
-            Some(folder) => watcher.watch(folder, RecursiveMode::NonRecursive)?,
-            None => watcher.watch(root, RecursiveMode::Recursive)?,
+    let is_outermost = |root: &&PathBuf| !root.ancestors().skip(1).any(|up| roots.contains(up));
+    for root in roots.iter().filter(is_outermost) {
+        // Only the folder above sees a root replaced, as editors do to files.
+        if let Some(folder) = root.ancestors().skip(1).find(|folder| folder.is_dir())
+            && let Err(error) = watcher.watch(folder, RecursiveMode::NonRecursive)
+        {
+            output::warning(format!("replacing {} will go unnoticed: {error}", root.display()));
+        }
+        if root.is_dir() && !root.is_symlink() {
+            watcher.watch(root, RecursiveMode::Recursive)?;
         }
     }
     Ok(watcher)
@@ -77,7 +153,7 @@ fn watch(
 fn scope(path: PathBuf) -> PathBuf {
     match path.parent() {
         Some(folder)
-            if path.is_file() && path.file_stem().is_some_and(|stem| stem == "serverless") =>
+            if !path.is_dir() && path.file_stem().is_some_and(|stem| stem == "serverless") =>
         {
             folder.to_owned()
         }
@@ -85,9 +161,14 @@ fn scope(path: PathBuf) -> PathBuf {
     }
 }
 
-fn is_input(file: &Path, roots: &[PathBuf]) -> bool {
+fn leads_to_root(path: &Path, roots: &Roots) -> bool {
+    roots.iter().any(|root| root.starts_with(path))
+}
+
+fn is_input(file: &Path, roots: &Roots) -> bool {
     let mut relative = roots.iter().filter_map(|root| file.strip_prefix(root).ok());
-    relative.any(|path| !candor_manifest::is_ignored(path)) && !is_log(file)
+    let is_within = relative.any(|path| !candor_manifest::is_ignored(path));
+    (is_within || leads_to_root(file, roots)) && !is_log(file)
 }
 
 /// A reload writes to the log, so a log kept in the project would reload it for ever.

@@ -86,3 +86,29 @@ fn not_even_a_blocked_worker_outlives_a_killed_front() {
         server.wait_until("the worker's end", || !is_running(&worker));
     }
 }
+
+#[test]
+fn a_log_that_nobody_reads_holds_up_only_prints() {
+    let code =
+        "def main(event, context):\n  while event['data']: print('x' * 999)\n  return 'fine'";
+    let (_unread, log) = std::io::pipe().unwrap();
+    let mut server =
+        Project::function("handler.py", code, "timeout: 2").serve_logging_to(log.into());
+    assert_eq!(server.call("flood").parts().0, 408);
+    assert_eq!(server.get("/healthz").ok(), "OK");
+    assert_eq!(server.call("").ok(), "fine");
+    server.signal(Signal::TERM);
+    assert_eq!(server.child.wait().unwrap().code(), Some(0));
+}
+
+#[test]
+fn a_call_whose_caller_hung_up_is_timed() {
+    let server = both("").next().unwrap();
+    let mut caller = TcpStream::connect(&server.address).unwrap();
+    let request = b"POST /functions/f HTTP/1.1\r\ncontent-length: 4\r\n\r\nhold";
+    std::io::Write::write_all(&mut caller, request).unwrap();
+    server.await_log("started hold");
+    drop(caller);
+    let count = r#"function_duration_seconds_count{function="f",method="POST"} 1"#;
+    server.wait_until(count, || server.get("/metrics").ok().contains(count));
+}

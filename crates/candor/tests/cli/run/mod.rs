@@ -1,8 +1,10 @@
 //! `candor run`, with real interpreters.
 
+mod bottle;
 mod lifecycle;
 mod node;
 mod python;
-mod server;
+mod reloads;
+pub(crate) mod server;
 mod triggers;
 mod workers;

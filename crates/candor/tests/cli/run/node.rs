@@ -46,6 +46,7 @@ fn results_and_the_response_work_as_with_express() {
         ),
         ("res.statusCode = 202; res.set('X-A', 'b'); 'later'", 202, "later", ("x-a", "b")),
         ("res.write('a'); res.write('b'); 'c'", 200, "abc", ("content-length", "3")),
+        ("res.flushHeaders(); req.originalUrl", 200, "/functions/f/sub?q=1+2", ("x-a", "")),
         ("res.redirect('/there')", 302, "", ("location", "/there")),
         ("res.type('png').send(Buffer.from('p'))", 200, "p", ("content-type", "image/png")),
         (

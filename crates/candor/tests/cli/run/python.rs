@@ -169,3 +169,64 @@ fn a_failed_import_shows_only_the_users_traceback() {
         assert!(code == 1 && stderr.contains(expected), "{code}: {stderr}");
     }
 }
+
+#[test]
+fn async_handlers_run_on_the_loop_that_globals_were_made_for() {
+    let server = serve(
+        r#"
+import asyncio
+loop = asyncio.new_event_loop()
+asyncio.set_event_loop(loop)
+lock = asyncio.Lock()
+async def hold():
+    async with lock: await asyncio.sleep(0)
+async def main(event, context):
+    await asyncio.gather(hold(), hold())
+    return str(asyncio.get_running_loop() is loop)
+"#,
+    );
+    assert_eq!(server.call("").ok(), "True");
+}
+
+#[test]
+fn files_named_like_standard_modules_are_the_users_alone() {
+    let code = r#"
+import token, email
+async def main(event, context):
+    request = event["extensions"]["request"]
+    assert not event["data"], "raised on purpose"
+    event["extensions"]["response"].set_cookie("a", "b", expires=0)
+    return [token.OURS, email.OURS, request.query.q, str(request.auth), str(request.cookies)]
+"#;
+    let project = Project::function("handler.py", code, "");
+    for name in ["token", "email", "base64", "http", "traceback", "asyncio"] {
+        project.save(&format!("{name}.py"), "OURS = 'ours '");
+    }
+    let server = project.serve();
+    assert_eq!(server.get("/functions/f?q=1").ok(), "ours ours 1None{}");
+    assert_eq!(server.call("fail").parts().0, 500);
+    server.await_log("AssertionError: raised on purpose");
+}
+
+#[test]
+fn cookies_expire_at_the_given_moment_and_urls_are_whole() {
+    let server = serve(
+        r#"
+from datetime import *
+def main(event, context):
+    event["extensions"]["response"].set_cookie("a", "b", **eval(event["data"]))
+    return event["extensions"]["request"].url
+"#,
+    );
+    let next_day = "a=b; expires=Fri, 02 Jan 1970 00:00:00 GMT";
+    for (options, cookie) in [
+        ("dict(expires=86400)", next_day),
+        ("dict(expires=date(1970, 1, 2))", next_day),
+        ("dict(expires=datetime(1970, 1, 2, 1, tzinfo=timezone(timedelta(hours=1))))", next_day),
+        ("dict(max_age=timedelta(minutes=1), expires=None)", "a=b; Max-Age=60"),
+    ] {
+        let answer = server.request("POST", "/functions/f/a?b=1", &[], options);
+        assert_eq!(answer.header("set-cookie"), cookie, "{options}");
+        assert_eq!(answer.ok(), format!("http://{}/functions/f/a?b=1", server.address));
+    }
+}

@@ -12,17 +12,17 @@ use tempfile::TempDir;
 /// Generous, since nothing that passes waits for it.
 const PATIENCE: Duration = Duration::from_secs(90);
 
-pub(super) struct Project(TempDir);
+pub(crate) struct Project(TempDir);
 
 impl Project {
-    pub(super) fn new(files: &[(&str, &str)]) -> Self {
+    pub(crate) fn new(files: &[(&str, &str)]) -> Self {
         let project = Self(TempDir::new().unwrap());
         files.iter().for_each(|(name, text)| project.save(name, text));
         project
     }
 
     /// A function `f` whose handler is `main` in `file`. `settings` are more of its keys.
-    pub(super) fn function(file: &str, code: &str, settings: &str) -> Self {
+    pub(crate) fn function(file: &str, code: &str, settings: &str) -> Self {
         let (module, ending) = file.split_once('.').unwrap();
         let runtime = if ending == "py" { "python3" } else { "nodejs" };
         let manifest = format!(
@@ -32,7 +32,7 @@ impl Project {
         Self::new(&[("serverless.yml", &manifest), (file, code)])
     }
 
-    pub(super) fn save(&self, name: &str, text: &str) {
+    pub(crate) fn save(&self, name: &str, text: &str) {
         let file = self.0.path().join("project").join(name);
         fs::create_dir_all(file.parent().unwrap()).unwrap();
         fs::write(self.scratch("saving"), text).unwrap();
@@ -40,11 +40,11 @@ impl Project {
     }
 
     /// A path outside the project, which handlers find under `$SCRATCH`.
-    pub(super) fn scratch(&self, name: &str) -> PathBuf {
+    pub(crate) fn scratch(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
 
-    fn command(&self) -> Command {
+    pub(crate) fn command(&self) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_candor"));
         command.args(["run", "project", "--listen", "127.0.0.1:0"]).current_dir(self.0.path());
         command
@@ -55,52 +55,60 @@ impl Project {
     }
 
     /// The exit code and stderr of a run that does not start.
-    pub(super) fn fail(&self) -> (i32, String) {
+    pub(crate) fn fail(&self) -> (i32, String) {
         let output = self.command().output().unwrap();
         (output.status.code().unwrap(), String::from_utf8(output.stderr).unwrap())
     }
 
-    pub(super) fn serve(self) -> Server {
+    pub(crate) fn serve(self) -> Server {
         let log = fs::File::create(self.scratch("log")).unwrap();
+        self.serve_logging_to(log.into())
+    }
+
+    pub(crate) fn serve_logging_to(self, log: Stdio) -> Server {
         let mut child = self.command().stdout(Stdio::piped()).stderr(log).spawn().unwrap();
         // The pipe closes after one line, as it does for `candor run | head -1`.
         let line = BufReader::new(child.stdout.take().unwrap()).lines().next();
-        let config =
-            ureq::Agent::config_builder().http_status_as_error(false).max_redirects(0).proxy(None);
-        let agent = config.timeout_global(Some(PATIENCE)).build().into();
-        let mut server = Server { project: self, child, address: String::new(), agent };
+        let mut server = Server::new(self, child);
         let line = line.unwrap_or_else(|| panic!("it did not start:\n{}", server.log())).unwrap();
         server.address = line.split('/').nth(3).unwrap().to_owned();
         server
     }
 }
 
-pub(super) struct Server {
-    pub(super) project: Project,
-    pub(super) child: Child,
-    pub(super) address: String,
+pub(crate) struct Server {
+    pub(crate) project: Project,
+    pub(crate) child: Child,
+    pub(crate) address: String,
     agent: ureq::Agent,
 }
 
-pub(super) struct Answer(ureq::http::Response<String>);
+pub(crate) struct Answer(ureq::http::Response<String>);
 
 impl Answer {
-    pub(super) fn parts(&self) -> (u16, &str) {
+    pub(crate) fn parts(&self) -> (u16, &str) {
         (self.0.status().as_u16(), self.0.body())
     }
 
-    pub(super) fn ok(&self) -> String {
+    pub(crate) fn ok(&self) -> String {
         assert_eq!(self.parts().0, 200, "{}", self.0.body());
         self.0.body().clone()
     }
 
-    pub(super) fn header(&self, name: &str) -> &str {
+    pub(crate) fn header(&self, name: &str) -> &str {
         self.0.headers().get(name).map_or("", |value| value.to_str().unwrap())
     }
 }
 
 impl Server {
-    pub(super) fn request(
+    pub(crate) fn new(project: Project, child: Child) -> Self {
+        let config =
+            ureq::Agent::config_builder().http_status_as_error(false).max_redirects(0).proxy(None);
+        let agent = config.timeout_global(Some(PATIENCE)).build().into();
+        Self { project, child, address: String::new(), agent }
+    }
+
+    pub(crate) fn request(
         &self,
         method: &str,
         path: &str,
@@ -120,28 +128,28 @@ impl Server {
         Answer(ureq::http::Response::from_parts(parts, body))
     }
 
-    pub(super) fn get(&self, path: &str) -> Answer {
+    pub(crate) fn get(&self, path: &str) -> Answer {
         self.request("GET", path, &[], "")
     }
 
     /// Calls the function `f` with a text.
-    pub(super) fn call(&self, text: &str) -> Answer {
+    pub(crate) fn call(&self, text: &str) -> Answer {
         self.request("POST", "/functions/f", &[], text)
     }
 
-    pub(super) fn call_json(&self, json: &str) -> Answer {
+    pub(crate) fn call_json(&self, json: &str) -> Answer {
         self.request("POST", "/functions/f", &[("content-type", "application/json")], json)
     }
 
-    pub(super) fn log(&self) -> String {
-        fs::read_to_string(self.project.scratch("log")).unwrap()
+    pub(crate) fn log(&self) -> String {
+        fs::read_to_string(self.project.scratch("log")).unwrap_or_default()
     }
 
-    pub(super) fn await_log(&self, text: &str) {
+    pub(crate) fn await_log(&self, text: &str) {
         self.wait_until(text, || self.log().contains(text));
     }
 
-    pub(super) fn wait_until(&self, what: &str, mut holds: impl FnMut() -> bool) {
+    pub(crate) fn wait_until(&self, what: &str, mut holds: impl FnMut() -> bool) {
         let deadline = Instant::now() + PATIENCE;
         while !holds() {
             assert!(Instant::now() < deadline, "gave up waiting for {what}\n{}", self.log());
@@ -149,7 +157,7 @@ impl Server {
         }
     }
 
-    pub(super) fn signal(&self, signal: Signal) {
+    pub(crate) fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 }
@@ -162,7 +170,7 @@ impl Drop for Server {
 }
 
 /// A zombie that nobody has collected yet counts as gone.
-pub(super) fn is_running(pid: &str) -> bool {
+pub(crate) fn is_running(pid: &str) -> bool {
     let state = Command::new("ps").args(["-o", "stat=", "-p", pid]).output().unwrap().stdout;
     !matches!(state.trim_ascii().first(), None | Some(b'Z'))
 }

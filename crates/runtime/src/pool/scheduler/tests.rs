@@ -185,6 +185,16 @@ fn a_full_queue_refuses_at_once() {
     assert_eq!(world.outcome(LIMITS.queue + 1), Some(Err(CallError::QueueFull(LIMITS.queue))));
 }
 
+#[test]
+fn callers_that_hung_up_make_room_in_the_queue() {
+    let mut world = World::new();
+    world.play(&[Ask; 1 + LIMITS.queue + 1]);
+    world.callers[1..3].iter_mut().for_each(oneshot::Receiver::close);
+    world.play(&[Wait(10), Ask, Ask, Ask]);
+    let outcomes = [2, 3, 4].map(|nth| world.outcome(LIMITS.queue + nth));
+    assert_eq!(outcomes, [None, None, Some(Err(CallError::QueueFull(LIMITS.queue)))]);
+}
+
 fn step() -> impl Strategy<Value = Step> {
     prop_oneof![
         6 => Just(Ask),

@@ -1,0 +1,74 @@
+//! `candor pod call`: one firing of a cron trigger.
+
+use std::error::Error;
+use std::time::Duration;
+
+use candor_api::Code;
+use candor_provision::diagnosis::{Cause, redact};
+use candor_runtime::{Sender, event_headers};
+use reqwest::{Client, Method, Response, Url, redirect};
+
+use super::Fault;
+use crate::cluster::causes;
+use crate::output;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const FIX: &str = "run `candor why` and `candor logs` on the function";
+
+#[derive(clap::Args)]
+pub(super) struct Call {
+    url: Url,
+
+    /// How long to wait for the whole answer
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    timeout: Duration,
+
+    /// JSON to send
+    #[arg(long, env = "CANDOR_PAYLOAD", hide_env_values = true)]
+    payload: Option<String>,
+}
+
+impl Call {
+    pub(super) async fn run(self) -> Result<(), Fault> {
+        let mut response = self.send().await.map_err(|error| self.unanswered(error))?;
+        while let Some(piece) = response.chunk().await.map_err(|error| self.unanswered(error))? {
+            output::relay_data(&piece);
+        }
+        let news = format!("{} answered {}", redact(self.url.as_str()), response.status());
+        if !response.status().is_success() {
+            return Err(Fault::new(Code::ApplicationCrashed, news, FIX));
+        }
+        output::progress(news);
+        Ok(())
+    }
+
+    async fn send(&self) -> reqwest::Result<Response> {
+        let payload = self.payload.clone().unwrap_or_default();
+        let method = if payload.is_empty() { Method::GET } else { Method::POST };
+        // The call stays inside the cluster, and our image has no CA store to load.
+        let client = Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .redirect(redirect::Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .timeout(self.timeout)
+            .build()?;
+        let headers = event_headers(Sender::Cron, payload.as_bytes());
+        client.request(method, self.url.clone()).headers(headers).body(payload).send().await
+    }
+
+    fn unanswered(&self, error: reqwest::Error) -> Fault {
+        let reason = match (error.is_timeout(), error.is_connect()) {
+            (true, true) => format!("no DNS answer or connection within {CONNECT_TIMEOUT:?}"),
+            (true, false) => format!("no whole answer within {:?}", self.timeout),
+            (false, _) => causes(&error.without_url()),
+        };
+        let is_dns = Cause::of_line(&reason) == Some(Cause::Dns);
+        let code = if is_dns { Code::DnsFailing } else { Code::ApplicationCrashed };
+        Fault::new(code, format!("cannot call {}: {reason}", redact(self.url.as_str())), FIX)
+    }
+}
+
+fn parse_seconds(text: &str) -> Result<Duration, Box<dyn Error + Send + Sync>> {
+    Ok(Duration::try_from_secs_f64(text.parse()?)?)
+}

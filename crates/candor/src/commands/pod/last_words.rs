@@ -1,0 +1,84 @@
+//! Puts a failure briefly enough for a termination message.
+
+use candor_api::{Code, LastWords};
+use candor_provision::diagnosis::Cause;
+use candor_runtime::StartError;
+
+use super::Fault;
+
+/// Enough for a traceback's last two frames.
+const LINES_BEFORE_ERROR: usize = 4;
+
+impl Fault {
+    pub(super) fn new(code: Code, summary: String, fix: &str) -> Self {
+        let message = format!("{summary}\n  hint: {fix}");
+        let words = LastWords { code, summary, evidence: Vec::new(), fix: fix.to_owned() };
+        Self { message, words: Box::new(words) }
+    }
+}
+
+impl From<StartError> for Fault {
+    fn from(error: StartError) -> Self {
+        let message = format!("the function cannot start: {error}");
+        let words = match &error {
+            StartError::Import { handler, explanation } => LastWords {
+                code: Code::ApplicationCrashed,
+                summary: format!("the handler {handler} cannot be loaded"),
+                evidence: error_first(explanation),
+                fix: "correct the code or its dependencies; `candor run` loads it on your machine"
+                    .to_owned(),
+            },
+            StartError::Install(failure) => {
+                let cause = failure.cause();
+                let code = if cause == Cause::Dns { Code::DnsFailing } else { Code::InitFailed };
+                let mut words = split(code, &error.to_string());
+                words.evidence.sort_by_key(|line| Cause::of_line(line) != Some(cause));
+                words
+            }
+            StartError::Setting { .. } => split(Code::ApplicationCrashed, &message),
+            _ => split(Code::InitFailed, &error.to_string()),
+        };
+        Self { message, words: Box::new(words) }
+    }
+}
+
+/// Takes apart a message of the usual form: a line, then any details, then any hint.
+fn split(code: Code, message: &str) -> LastWords {
+    let (told, fix) = message.rsplit_once("\n  hint: ").unwrap_or((message, code.usual_fix()));
+    let mut lines = told.lines().map(|line| line.trim().to_owned());
+    let summary = lines.next().unwrap_or_default();
+    LastWords { code, summary, evidence: lines.collect(), fix: fix.to_owned() }
+}
+
+/// The line of a traceback that names the error, and then those around it.
+fn error_first(traceback: &str) -> Vec<String> {
+    let mut lines: Vec<_> = traceback.lines().filter(|line| !line.trim().is_empty()).collect();
+    let names_error = |line: &&str| {
+        let word = line.split([':', ' ']).next().unwrap_or_default();
+        word.ends_with("Error") || word.ends_with("Exception")
+    };
+    let unindented = || lines.iter().rposition(|line| !line.starts_with(' '));
+    let Some(at) = lines.iter().rposition(names_error).or_else(unindented) else {
+        return Vec::new();
+    };
+    let around = at.saturating_sub(LINES_BEFORE_ERROR);
+    lines[around..=at].rotate_right(1);
+    lines[around..].iter().map(|line| line.trim().to_owned()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::error_first;
+
+    #[test]
+    fn the_error_leads_in_either_language() {
+        for (traceback, expected) in [
+            ("Traceback:\n  a\n  b\n  c\n  d\nKeyError: 1\nmore\n", "KeyError: 1|a|b|c|d|more"),
+            ("Error: boom\n    at handler.js:2\n", "Error: boom|at handler.js:2"),
+            ("printed\n\nit stopped\n", "it stopped|printed"),
+            ("", ""),
+        ] {
+            assert_eq!(error_first(traceback).join("|"), expected);
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! `candor pod`: what the containers that the operator makes run.
+
+mod call;
+mod contract;
+mod last_words;
+mod prepare;
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use candor_api::{Code, LastWords};
+use candor_runtime::pod::listen_everywhere;
+use candor_runtime::{Line, Log};
+
+use self::contract::Contract;
+use crate::failure::Failure;
+use crate::output;
+use crate::signals::Signals;
+
+#[derive(clap::Args)]
+pub(crate) struct Pod {
+    #[command(subcommand)]
+    step: Step,
+
+    #[arg(long, global = true, hide = true, default_value = "/dev/termination-log")]
+    termination_log: PathBuf,
+}
+
+#[derive(clap::Subcommand)]
+enum Step {
+    /// Put this binary and the function's code on the pod's volumes
+    Prepare(prepare::Prepare),
+    /// Install the function's dependencies
+    Install(Contract),
+    /// Serve the function
+    Serve(Serve),
+    /// Call a function once, as a cron trigger
+    Call(call::Call),
+}
+
+/// Why a step failed: in full for the log, and in brief for the pod's status.
+struct Fault {
+    message: String,
+    words: Box<LastWords>,
+}
+
+impl Pod {
+    pub(crate) async fn run(self) -> Result<(), Failure> {
+        // A container's first process is deaf to the signals that it does not listen for.
+        let mut signals = Signals::listen()?;
+        output::detach()?;
+        let outcome = match self.step {
+            Step::Prepare(prepare) => unless_stopped(prepare.run(), &mut signals).await,
+            Step::Install(contract) => unless_stopped(install(contract), &mut signals).await,
+            Step::Call(call) => unless_stopped(call.run(), &mut signals).await,
+            Step::Serve(serve) => Some(serve.run(&mut signals).await),
+        };
+        let outcome = outcome.ok_or_else(|| Failure::unable("stopped before it had finished"))?;
+        let Err(Fault { message, words }) = outcome else { return Ok(()) };
+        if let Err(error) = fs::write(&self.termination_log, words.to_string()) {
+            output::warning(format!("cannot write {}: {error}", self.termination_log.display()));
+        }
+        Err(Failure::workload(message))
+    }
+}
+
+async fn install(contract: Contract) -> Result<(), Fault> {
+    contract.pod(log())?.install().await?;
+    Ok(())
+}
+
+#[derive(clap::Args)]
+struct Serve {
+    #[command(flatten)]
+    contract: Contract,
+
+    #[arg(long, env = "FUNC_PORT", default_value_t = 8080)]
+    port: u16,
+
+    /// Seconds to go on accepting calls after SIGTERM
+    #[arg(long, hide = true, default_value_t = 5)]
+    linger: u64,
+}
+
+impl Serve {
+    async fn run(self, signals: &mut Signals) -> Result<(), Fault> {
+        let (listener, address) = listen_everywhere(self.port).map_err(|error| {
+            let is_taken = error.kind() == ErrorKind::AddrInUse;
+            Fault::new(
+                if is_taken { Code::PortConflict } else { Code::ApplicationCrashed },
+                format!("cannot listen on port {}: {error}", self.port),
+                "give the function's Service a target port above 1023 that no other container uses",
+            )
+        })?;
+        let start = async { Ok(self.contract.pod(log())?.start().await?) };
+        let Some(started) = unless_stopped(start, signals).await.transpose()? else {
+            return Ok(());
+        };
+        output::progress(format!("serving on port {}", address.port()));
+        started.serve(listener, signals.next(), Duration::from_secs(self.linger)).await;
+        Ok(())
+    }
+}
+
+async fn unless_stopped<T>(
+    work: impl Future<Output = Result<T, Fault>>,
+    signals: &mut Signals,
+) -> Option<Result<T, Fault>> {
+    tokio::select! {
+        outcome = work => Some(outcome),
+        () = signals.next() => None,
+    }
+}
+
+fn log() -> Log {
+    Log::new(|line| match line {
+        Line::Printed { raw, .. } => output::relay_data(raw),
+        Line::Progress(text) => output::progress(text),
+        Line::Warning(text) => output::warning(text),
+    })
+}

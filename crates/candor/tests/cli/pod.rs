@@ -1,0 +1,171 @@
+//! `candor pod`, with folders in place of a pod's volumes.
+
+use std::fs::{self, File};
+use std::net::TcpListener;
+use std::process::Command;
+
+use candor_api::{Code, FunctionSpec, LastWords};
+use rustix::process::Signal;
+
+use crate::run::server::{Project, Server};
+
+const CANDOR: &str = env!("CARGO_BIN_EXE_candor");
+
+struct Pod {
+    volumes: Project,
+    spec: FunctionSpec,
+}
+
+impl Pod {
+    fn new(function: &str, deps: Option<&str>) -> Self {
+        let volumes = Project::new(&[("function", function)]);
+        deps.inspect(|deps| volumes.save("deps", deps));
+        fs::create_dir(volumes.scratch("run")).unwrap();
+        let spec = FunctionSpec {
+            handler: "app.main".into(),
+            runtime: "python3".into(),
+            function: function.into(),
+            deps: deps.map(Into::into),
+            ..Default::default()
+        };
+        Self { volumes, spec }
+    }
+
+    /// As in a pod, the steps after `prepare` run its copy of the binary.
+    fn step(&self, arguments: &[&str]) -> Command {
+        let copy = self.volumes.scratch("run/candor");
+        let mut command = Command::new(if copy.exists() { copy } else { CANDOR.into() });
+        command.arg("pod").args(arguments).args(["--termination-log", "words"]);
+        command.current_dir(self.volumes.scratch(""));
+        command.envs(self.spec.contract(0, self.volumes.scratch("code")));
+        command.env("CANDOR_CACHE_DIR", self.volumes.scratch("run/cache"));
+        command
+    }
+
+    fn prepare(&self, revision: &str) -> Command {
+        let mut command = self.step(&["prepare", "--content-type", "text", "--revision", revision]);
+        command.args(["--source-dir", "project", "--run-dir", "run"]);
+        command
+    }
+
+    fn prepared(self) -> Self {
+        let output = self.prepare(&self.spec.revision()).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        self
+    }
+
+    fn last_words(&self, command: &mut Command) -> LastWords {
+        let output = command.output().unwrap();
+        assert_eq!(output.status.code(), Some(1), "{output:?}");
+        fs::read_to_string(self.volumes.scratch("words")).unwrap().parse().unwrap()
+    }
+
+    fn serve(self, linger: &str) -> Server {
+        let file = |name| File::create(self.volumes.scratch(name)).unwrap();
+        let mut command = self.step(&["serve", "--linger", linger]);
+        command.env("CANDOR_INSTALLER_ENV", "{}").stdout(file("prints")).stderr(file("log"));
+        let mut server = Server::new(self.volumes, command.spawn().unwrap());
+        server.await_log("serving on port");
+        server.address = format!("127.0.0.1:{}", server.log().split_whitespace().last().unwrap());
+        server
+    }
+}
+
+#[test]
+fn a_prepared_function_serves_at_the_root_until_it_has_lingered() {
+    let code = r#"
+import os
+def main(event, context):
+    os.write(1, b"\x1b[1m\xff" + os.getcwd().encode() + b"/x\r\n")
+    return [event["extensions"]["request"].path, os.environ.get("CANDOR_INSTALLER_ENV", "")]
+"#;
+    let pod = Pod::new(code, Some("# nothing")).prepared();
+    assert!(pod.step(&["install"]).status().unwrap().success());
+    let mut server = pod.serve("3");
+    let answer = server.get("/a");
+    assert_eq!((answer.parts(), answer.header("connection")), ((200, "/a"), ""));
+    assert!(server.get("/metrics").ok().contains(r#"function_calls_total{method="GET"} 1"#));
+    let path = server.project.scratch("code/x");
+    let printed = [b"\x1b[1m\xff", path.as_os_str().as_encoded_bytes(), b"\r\n"].concat();
+    let prints = server.project.scratch("prints");
+    server.wait_until("the print", || fs::read(&prints).unwrap() == printed);
+    if TcpListener::bind("[::1]:0").is_ok() {
+        server.address = server.address.replace("127.0.0.1", "[::1]");
+        assert_eq!(server.get("/healthz").ok(), "OK");
+    }
+
+    server.signal(Signal::TERM);
+    server.await_log("stopping in");
+    let answer = server.get("/late");
+    assert_eq!((answer.parts(), answer.header("connection")), ((200, "/late"), "close"));
+    assert_eq!(server.child.wait().unwrap().code(), Some(0));
+}
+
+#[test]
+fn stale_or_altered_code_is_not_prepared() {
+    let pod = Pod::new("old", None);
+    let words = pod.last_words(&mut pod.prepare("newer"));
+    assert!(words.code == Code::InitFailed && words.summary.contains("is for newer"), "{words}");
+    let checksum = candor_api::checksum(b"other");
+    let words = pod.last_words(pod.prepare(&pod.spec.revision()).args(["--checksum", &checksum]));
+    assert!(words.summary.contains("does not match its checksum"), "{words}");
+    assert!(!pod.volumes.scratch("code/app.py").exists());
+}
+
+#[test]
+fn a_failed_install_quotes_the_installer_which_has_its_own_settings() {
+    let pod = Pod::new("", Some("${WANTED}==${VERSION}")).prepared();
+    let settings = r#"{"PIP_NO_INDEX": "1", "WANTED": "absent", "VERSION": "1"}"#;
+    let mut install = pod.step(&["install"]);
+    let words = pod.last_words(install.env("CANDOR_INSTALLER_ENV", settings).env("VERSION", "2"));
+    assert_eq!(words.code, Code::InitFailed);
+    assert!(words.evidence[0].contains("absent==2"), "{words}");
+}
+
+#[test]
+fn a_failed_import_and_a_taken_port_are_named() {
+    let pod = Pod::new("import absent", None).prepared();
+    insta::assert_snapshot!(pod.last_words(&mut pod.step(&["serve"])), @r#"
+    [ApplicationCrashed] the handler app.main cannot be loaded
+    > ModuleNotFoundError: No module named 'absent'
+    > Traceback (most recent call last):
+    > File "app.py", line 1, in <module>
+    > import absent
+    fix: correct the code or its dependencies; `candor run` loads it on your machine
+    "#);
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = taken.local_addr().unwrap().port().to_string();
+    let words = pod.last_words(pod.step(&["serve"]).env("FUNC_PORT", port));
+    assert_eq!(words.code, Code::PortConflict);
+}
+
+#[test]
+fn a_cron_call_succeeds_only_on_a_timely_2xx() {
+    let code = r#"
+import time
+def main(event, context):
+    asked = event["data"] or {}
+    time.sleep(asked.get("sleep", 0))
+    event["extensions"]["response"].status = asked.get("status", 200)
+    return event["extensions"]["request"].method + " " + event["event-namespace"]
+"#;
+    let server = Pod::new(code, None).prepared().serve("0");
+    let (job, url) = (Pod::new("", None), format!("http://{}", server.address));
+    let call = |timeout, payload| {
+        let mut command = job.step(&["call", &url, "--timeout", timeout]);
+        command.env("CANDOR_PAYLOAD", payload);
+        command
+    };
+    for (payload, method) in [("", "GET"), (r#"{"status": 201}"#, "POST")] {
+        let output = call("60", payload).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        assert_eq!(output.stdout, format!("{method} cronjobtrigger.kubeless.io").as_bytes());
+    }
+    for (timeout, payload, expected) in [
+        ("60", r#"{"status": 302}"#, "answered 302 Found"),
+        ("0.2", r#"{"sleep": 60}"#, "no whole answer within 200ms"),
+    ] {
+        let words = job.last_words(&mut call(timeout, payload));
+        assert!(words.summary.ends_with(expected), "{words}");
+    }
+}

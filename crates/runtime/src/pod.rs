@@ -1,0 +1,110 @@
+//! One function on a port of its own, as its pod serves it.
+
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use candor_api::FunctionSpec;
+use candor_provision::{Dependencies, Interpreter, cache_dir, install};
+use http::{HeaderValue, header};
+use tokio::net::TcpListener;
+
+use crate::function::{Function, Launch, Mount, StartError};
+use crate::log::Log;
+use crate::metrics::Metrics;
+use crate::server::{self, Request, Responder, Response};
+
+/// Holds settings for the installer alone, which may be credentials.
+pub const INSTALLER_VARIABLE: &str = "CANDOR_INSTALLER_ENV";
+
+/// A function whose code is on disk, and whose variables are in our own environment.
+pub struct Pod {
+    pub spec: FunctionSpec,
+    pub code: PathBuf,
+    pub installer_env: Vec<(String, String)>,
+    pub log: Log,
+}
+
+/// A function that has been imported.
+pub struct Started {
+    front: Arc<Front>,
+    log: Log,
+}
+
+impl Pod {
+    /// Installs what the code needs and the cache lacks.
+    pub async fn install(&self) -> Result<(Interpreter, Dependencies), StartError> {
+        let report = |notice| self.log.notice(notice);
+        let interpreter = Interpreter::find(&self.spec.runtime(), &report).await?;
+        let dependencies =
+            install(&interpreter, &self.code, &self.installer_env, &cache_dir(), &report).await?;
+        Ok((interpreter, dependencies))
+    }
+
+    pub async fn start(self) -> Result<Started, StartError> {
+        let (interpreter, dependencies) = self.install().await?;
+        // The cache is the one folder that is sure to be writable.
+        let cache = std::path::absolute(cache_dir())?;
+        std::fs::create_dir_all(&cache)?;
+        let launch = Launch {
+            spec: &self.spec,
+            env: Vec::new(),
+            code: self.code,
+            interpreter,
+            python_path: dependencies.python_path().to_vec(),
+            scratch: tempfile::tempdir_in(cache.canonicalize()?)?,
+        };
+        let function = launch.start(Metrics::new(), Vec::new(), &self.log).await?;
+        let front = Arc::new(Front { function, is_leaving: AtomicBool::new(false) });
+        Ok(Started { front, log: self.log })
+    }
+}
+
+impl Started {
+    /// Serves until `linger` after `stop`, since proxies learn late that a pod is leaving, and
+    /// then until the last call has its answer.
+    pub async fn serve(
+        self,
+        listener: TcpListener,
+        stop: impl Future<Output = ()>,
+        linger: Duration,
+    ) {
+        let Self { front, log } = self;
+        let stop = async {
+            stop.await;
+            front.is_leaving.store(true, Ordering::Relaxed);
+            log.progress(format!("stopping in {linger:?}, after the calls under way"));
+            tokio::time::sleep(linger).await;
+        };
+        server::serve(listener, Arc::clone(&front), &log, stop).await;
+        let ended = front.function.ended();
+        drop(front);
+        ended.await;
+    }
+}
+
+/// Listens on every address, of IPv6 too where the machine has it.
+pub fn listen_everywhere(port: u16) -> io::Result<(TcpListener, SocketAddr)> {
+    server::listen((Ipv6Addr::UNSPECIFIED, port).into()).or_else(|error| match error.kind() {
+        io::ErrorKind::AddrInUse => Err(error),
+        _ => server::listen((Ipv4Addr::UNSPECIFIED, port).into()),
+    })
+}
+
+struct Front {
+    function: Function,
+    is_leaving: AtomicBool,
+}
+
+impl Responder for Front {
+    async fn respond(&self, request: Request, peer: &str) -> Response {
+        let mut response = self.function.respond(request, Mount::ROOT, peer).await;
+        if self.is_leaving.load(Ordering::Relaxed) {
+            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
+        response
+    }
+}

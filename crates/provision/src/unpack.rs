@@ -71,6 +71,8 @@ impl UnpackError {
 
 /// Decodes or downloads the function's source, verifies it, and writes it with its dependency
 /// file to `dir`, which is created if need be. Files of the same name are replaced.
+///
+/// A download needs the process to have installed a rustls provider.
 pub async fn unpack(
     spec: &FunctionSpec,
     dir: &Path,

@@ -55,10 +55,6 @@ impl std::fmt::Display for Address {
 }
 
 fn client() -> reqwest::Result<Client> {
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds statically")]
-    let provider = rustls::crypto::ring::default_provider();
-    // This fails only when a provider is installed already.
-    _ = provider.install_default();
     // Node's slim images have no CA store, so the public roots are added to the system's.
     let roots =
         webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().map(|der| Certificate::from_der(der));

@@ -10,6 +10,9 @@ use crate::support::{Server, tar, tar_gz, zip};
 const FILES: &[(&str, &str)] = &[("app.py", "code"), ("requirements.txt", "archived")];
 
 fn spec(content_type: &str, function: impl Into<String>) -> FunctionSpec {
+    // As the binary does when it starts. Another test may have been first.
+    #[expect(deprecated, reason = "the post-quantum provider needs aws-lc, a large C build")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     FunctionSpec {
         handler: "app.main".into(),
         runtime: "python3.12".into(),

@@ -1,5 +1,7 @@
 //! `candor pod`, with folders in place of a pod's volumes.
 
+#![cfg(test)]
+
 use std::fs::{self, File};
 use std::net::TcpListener;
 use std::process::Command;

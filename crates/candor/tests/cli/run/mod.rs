@@ -1,5 +1,7 @@
 //! `candor run`, with real interpreters.
 
+#![cfg(test)]
+
 mod bottle;
 mod lifecycle;
 mod node;

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import harness
 import latency
-from harness import HOST, BenchError, Contender, Exchange, Row, Server
+from harness import HOST, BenchError, Contender, Exchange, Row, Server, positive
 
 APPS = harness.BENCH / "functions"
 CONNECTIONS = 32
@@ -185,12 +185,6 @@ MEASUREMENTS = {
     "memory": Bench.memory,
     "sleep": Bench.sleep,
 }
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError("must be 1 or more")
-    return int(text)
 
 
 def parse_arguments() -> argparse.Namespace:

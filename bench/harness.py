@@ -3,6 +3,7 @@
 Linux only, as it pins processes to cores and reads /proc.
 """
 
+import argparse
 import contextlib
 import http.client
 import json
@@ -33,6 +34,12 @@ class BenchError(Exception):
 
 def progress(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be 1 or more")
+    return int(text)
 
 
 def require(program: str) -> Path:
@@ -245,6 +252,10 @@ class Row:
 
 def at_least(measure: str, ratio: float, target: float) -> Row:
     return Row(measure, f"{ratio:.2f}x", f"at least {target:.1f}x", ratio >= target)
+
+
+def at_most(measure: str, ratio: float, target: float) -> Row:
+    return Row(measure, f"{ratio:.2f}x", f"at most {target:.1f}x", ratio <= target)
 
 
 def under(measure: str, value: float, limit: float, unit: str) -> Row:

@@ -2,7 +2,9 @@
 
 mod cluster;
 mod commands;
+mod delivery;
 mod failure;
+mod format;
 mod input;
 mod output;
 mod signals;

@@ -4,6 +4,7 @@ use std::error::Error;
 use std::fmt::Display;
 
 use kube::core::Status;
+use kube::runtime::watcher;
 
 use crate::failure::Failure;
 
@@ -22,6 +23,22 @@ pub(crate) fn failed(action: impl Display, error: &kube::Error) -> Failure {
     match error {
         kube::Error::Api(status) if blames_object(status) => Failure::workload(message),
         _ => Failure::unable(message),
+    }
+}
+
+/// Words a break in a watch, which is about to resume. Fails if resuming cannot help.
+pub(crate) fn interrupted(action: &str, error: watcher::Error) -> Result<String, Failure> {
+    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
+    let error = match error {
+        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => error,
+        WatchError(status) => kube::Error::Api(status),
+        other => return Err(Failure::unable(format!("cannot {action}: {other}"))),
+    };
+    match &error {
+        kube::Error::Api(status) if matches!(status.code, 401 | 403 | 404) => {
+            Err(failed(action, &error))
+        }
+        _ => Ok(format!("cannot {action} for now: {}", explain(&error).0)),
     }
 }
 

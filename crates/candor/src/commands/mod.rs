@@ -1,11 +1,19 @@
 //! One module for each command.
 
+mod about;
+mod call;
 mod check;
+mod delete;
+mod deploy;
 mod init;
 mod install;
+mod kubeless;
+mod list;
+mod logs;
 mod pod;
 mod run;
 
+use crate::cluster::Cluster;
 use crate::failure::Failure;
 
 #[derive(clap::Subcommand)]
@@ -20,6 +28,39 @@ pub(crate) enum Command {
     Install(install::Install),
     /// Remove the operator, and keep the functions
     Uninstall(install::Uninstall),
+    /// Apply manifests, and end with their addresses or with what is wrong
+    Deploy(deploy::Deploy),
+    /// Show what is on a cluster, and its state
+    #[command(visible_alias = "ls")]
+    List(list::List),
+    /// Print the logs of an object's pods
+    Logs {
+        #[command(flatten)]
+        logs: logs::Logs,
+        #[command(flatten)]
+        cluster: Cluster,
+    },
+    /// Call a function, and print its answer
+    Call {
+        #[command(flatten)]
+        call: call::Call,
+        #[command(flatten)]
+        cluster: Cluster,
+    },
+    /// Delete objects, by name or by manifest
+    Delete(delete::Delete),
+    /// Manage a function with flags, as with Kubeless
+    Function(Box<kubeless::Function>),
+    /// Manage a route or a schedule with flags, as with Kubeless
+    Trigger(kubeless::Trigger),
+    /// Scale a function by a metric, as with Kubeless
+    Autoscale(kubeless::Autoscale),
+    /// Print the runtimes that a cluster offers
+    GetServerConfig(about::ServerConfig),
+    /// Print a shell's completion script
+    Completion(about::Completion),
+    /// Print this binary's version
+    Version(about::Version),
     /// What the containers of a function run
     #[command(hide = true)]
     Pod(pod::Pod),
@@ -34,6 +75,17 @@ impl Command {
             Self::Check(check) => check.run(),
             Self::Install(install) => install.run().await,
             Self::Uninstall(uninstall) => uninstall.run().await,
+            Self::Deploy(deploy) => deploy.run().await,
+            Self::List(list) => list.run().await,
+            Self::Logs { logs, cluster } => logs.run(&cluster).await,
+            Self::Call { call, cluster } => call.run(&cluster).await,
+            Self::Delete(delete) => delete.run().await,
+            Self::Function(function) => function.run().await,
+            Self::Trigger(trigger) => trigger.run().await,
+            Self::Autoscale(autoscale) => autoscale.run().await,
+            Self::GetServerConfig(config) => config.run().await,
+            Self::Completion(completion) => completion.run(),
+            Self::Version(version) => version.run(),
         }
     }
 }

@@ -1,0 +1,46 @@
+//! `candor deploy`: applies manifests, and ends with their addresses or the cause.
+
+use std::time::Duration;
+
+use crate::cluster::Cluster;
+use crate::delivery::{self, Ending, Plan};
+use crate::failure::Failure;
+use crate::format::Format;
+use crate::input::Input;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  candor deploy shop/
+  candor deploy shop/ secrets.yaml -p stage=prod -n prod --timeout 10m
+
+Exits with 0 once everything is ready, 1 if a manifest is wrong or a workload is stuck or late,
+and 2 if the cluster or the operator is out of reach.")]
+pub(crate) struct Deploy {
+    #[command(flatten)]
+    input: Input,
+
+    /// How long to wait for the objects to be ready; 0 does not wait
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = delivery::parse_duration)]
+    timeout: Duration,
+
+    /// Print each object's outcome for programs
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+
+    #[command(flatten)]
+    cluster: Cluster,
+}
+
+impl Deploy {
+    pub(crate) async fn run(self) -> Result<(), Failure> {
+        let documents = self.input.load()?.documents;
+        documents
+            .iter()
+            .filter_map(|document| document.served.as_ref())
+            .try_for_each(delivery::check_size)?;
+        let plan = Plan::new(documents, self.cluster.namespace.as_deref())?;
+        let ending = Ending { timeout: self.timeout, format: self.output };
+        delivery::deliver(&self.cluster.connect().await?, &plan, ending).await
+    }
+}

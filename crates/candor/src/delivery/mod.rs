@@ -1,0 +1,108 @@
+//! The one path by which objects reach a cluster: plan, apply, prune, wait and report.
+
+mod apply;
+mod ownership;
+mod plan;
+mod prune;
+mod tracker;
+mod wait;
+
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use kube::Client;
+use serde_json::json;
+
+pub(crate) use self::apply::{Applied, Change, FIELD_MANAGER, delete};
+pub(crate) use self::plan::{Plan, check_size};
+pub(crate) use self::prune::prune;
+use self::tracker::Tracker;
+use crate::failure::Failure;
+use crate::format::{self, Format};
+use crate::output;
+
+/// How many requests are under way at once.
+const CONCURRENCY: usize = 16;
+
+/// How a command that writes objects ends.
+#[derive(Clone, Copy)]
+pub(crate) struct Ending {
+    /// Zero means not to wait.
+    pub(crate) timeout: Duration,
+    pub(crate) format: Option<Format>,
+}
+
+/// A duration such as `90s` or `2m30s`. A bare number is in seconds.
+pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
+    const LONGEST: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+    let duration =
+        text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text));
+    let duration = duration.ok().filter(|duration| *duration <= LONGEST);
+    duration.ok_or_else(|| "write a duration of up to 7 days, such as 90s or 5m".to_owned())
+}
+
+pub(crate) async fn deliver(client: &Client, plan: &Plan, ending: Ending) -> Result<(), Failure> {
+    stream::iter(plan.items())
+        .map(|item| apply::check_project(client, item))
+        .buffer_unordered(CONCURRENCY)
+        .try_collect::<()>()
+        .await?;
+    let applied = apply_all(client, plan).await;
+    // A route that was taken out of the project closes even if something else was refused.
+    match (applied, prune(client, plan).await) {
+        (Ok(applied), Ok(removed)) => finish(client, applied, &removed, ending).await,
+        (Err(first), Err(second)) => {
+            first.report();
+            Err(second)
+        }
+        (Err(failure), _) | (_, Err(failure)) => Err(failure),
+    }
+}
+
+async fn apply_all(client: &Client, plan: &Plan) -> Result<Vec<Applied>, Failure> {
+    let mut applied = Vec::new();
+    let discovery = apply::Discovery::new(plan);
+    for stage in plan.stages() {
+        let mut writes = stream::iter(stage)
+            .map(|item| apply::apply(client, &discovery, item))
+            .buffered(CONCURRENCY);
+        while let Some(object) = writes.try_next().await? {
+            output::progress(format!("{object} {}", object.change));
+            applied.push(object);
+        }
+    }
+    Ok(applied)
+}
+
+/// Waits for what was written, and prints the addresses or the cause.
+pub(crate) async fn finish(
+    client: &Client,
+    applied: Vec<Applied>,
+    removed: &[serde_json::Value],
+    ending: Ending,
+) -> Result<(), Failure> {
+    let mut tracker = Tracker::new(applied);
+    let outcome = match ending.timeout {
+        Duration::ZERO => Ok(()),
+        timeout => wait::wait(client, &mut tracker, timeout).await,
+    };
+    for entry in tracker.entries() {
+        entry.new_warnings().for_each(|text| output::warning(format!("{}: {text}", entry.applied)));
+    }
+    if let Some(format) = ending.format {
+        let objects: Vec<_> = tracker.entries().iter().map(tracker::Entry::to_json).collect();
+        format
+            .print(&json!({"ready": tracker.is_ready(), "objects": objects, "removed": removed}))?;
+    } else if outcome.is_ok() {
+        let rows = tracker.entries().iter().filter_map(|entry| {
+            let state = entry.state.as_ref()?;
+            let url = state.url.clone().unwrap_or_default();
+            Some(vec![entry.applied.to_string(), state.phase.to_string(), url])
+        });
+        match format::table(rows) {
+            table if table.is_empty() => {}
+            table => output::result(table)?,
+        }
+    }
+    outcome
+}

@@ -1,0 +1,74 @@
+//! Takes over the fields that another client wrote from an earlier copy of a manifest.
+//!
+//! Server-side apply removes a field only when its last manager drops it.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry};
+use serde_json::json;
+
+use super::FIELD_MANAGER;
+
+const MANIFEST_WRITERS: [&str; 5] =
+    [FIELD_MANAGER, "kubectl", "kubectl-client-side-apply", "kubectl-create", "before-first-apply"];
+
+/// The entries with those of earlier writers merged into ours. None if there is nothing to take.
+pub(super) fn take_over(
+    entries: &[ManagedFieldsEntry],
+    api_version: &str,
+    is_served: bool,
+) -> Option<Vec<ManagedFieldsEntry>> {
+    let (taken, mut kept): (Vec<_>, Vec<_>) = entries.iter().cloned().partition(|entry| {
+        // The Serverless plugin's name depends on its HTTP library, so it is known by what it wrote.
+        let wrote_spec =
+            entry.fields_v1.as_ref().is_some_and(|fields| fields.0.get("f:spec").is_some());
+        let is_writer = MANIFEST_WRITERS.contains(&entry.manager.as_deref().unwrap_or_default());
+        entry.subresource.as_deref().unwrap_or_default().is_empty()
+            && entry.api_version.as_deref() == Some(api_version)
+            && (is_writer || (is_served && wrote_spec))
+    });
+    if taken.iter().all(is_ours) {
+        return None;
+    }
+    let mut fields = json!({});
+    for entry in taken.iter().filter_map(|entry| entry.fields_v1.as_ref()) {
+        json_patch::merge(&mut fields, &entry.0);
+    }
+    kept.retain(|entry| !is_ours(entry));
+    kept.push(ManagedFieldsEntry {
+        manager: Some(FIELD_MANAGER.into()),
+        operation: Some("Apply".into()),
+        fields_v1: Some(FieldsV1(fields)),
+        ..taken.into_iter().next()?
+    });
+    Some(kept)
+}
+
+fn is_ours(entry: &ManagedFieldsEntry) -> bool {
+    entry.manager.as_deref() == Some(FIELD_MANAGER) && entry.operation.as_deref() == Some("Apply")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_writers_of_the_manifest_are_taken_over() {
+        for (manager, operation, field, subresource, is_served, is_taken) in [
+            ("kubectl-client-side-apply", "Update", "f:data", "", false, true),
+            ("kubectl", "Apply", "f:spec", "", false, true),
+            ("kubectl", "Update", "f:spec", "scale", false, false),
+            ("unknown", "Update", "f:spec", "", true, true),
+            ("kube-controller-manager", "Update", "f:spec", "", false, false),
+            ("kubectl-label", "Update", "f:metadata", "", true, false),
+            (FIELD_MANAGER, "Update", "f:metadata", "", true, true),
+            (FIELD_MANAGER, "Apply", "f:spec", "", true, false),
+        ] {
+            let entry = json!({
+                "manager": manager, "operation": operation, "subresource": subresource,
+                "apiVersion": "v1", "fieldsV1": {field: {}},
+            });
+            let entries = take_over(&[serde_json::from_value(entry).unwrap()], "v1", is_served);
+            assert_eq!(entries.is_some(), is_taken, "{manager} {operation}");
+            assert!(entries.iter().flatten().all(is_ours));
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Decides, from the states that objects report, when waiting for them is over.
+
+use std::time::Duration;
+
+use kube::ResourceExt;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::Applied;
+use crate::cluster::{Phase, State};
+
+/// Objects written together can be stuck for a moment, until the operator has seen them all.
+const HOLD: Duration = Duration::from_secs(1);
+/// A cause from before the write may be a Secret that was just made, which the operator polls for.
+const HOLD_IF_EARLIER: Duration = Duration::from_secs(3);
+
+pub(super) struct Tracker(Vec<Entry>);
+
+pub(super) struct Entry {
+    pub(super) applied: Applied,
+    /// None for what is not awaited, such as a Secret.
+    pub(super) state: Option<State>,
+    /// When to believe that it is stuck.
+    verdict_at: Option<Instant>,
+}
+
+impl Tracker {
+    pub(super) fn new(applied: Vec<Applied>) -> Self {
+        let entry = |applied: Applied| {
+            let state = applied.kind.map(|_| State::of(&applied.object));
+            let is_stuck = state.as_ref().is_some_and(|state| state.phase == Phase::Stuck);
+            Entry { applied, state, verdict_at: is_stuck.then(|| Instant::now() + HOLD_IF_EARLIER) }
+        };
+        Self(applied.into_iter().map(entry).collect())
+    }
+
+    pub(super) fn entries(&self) -> &[Entry] {
+        &self.0
+    }
+
+    /// Records a state. Returns the entry if that is news.
+    pub(super) fn observe(&mut self, index: usize, state: State) -> Option<&Entry> {
+        let entry = self.0.get_mut(index).filter(|entry| entry.state.as_ref() != Some(&state))?;
+        entry.verdict_at = (state.phase == Phase::Stuck)
+            .then(|| entry.verdict_at.unwrap_or(Instant::now() + HOLD));
+        entry.state = Some(state);
+        Some(entry)
+    }
+
+    pub(super) fn unready(&self) -> impl Iterator<Item = (&Applied, &State)> {
+        let states =
+            self.0.iter().filter_map(|entry| Some((&entry.applied, entry.state.as_ref()?)));
+        states.filter(|(_, state)| state.phase != Phase::Ready)
+    }
+
+    pub(super) fn is_ready(&self) -> bool {
+        self.unready().next().is_none()
+    }
+
+    /// When to give up, unless the states change.
+    pub(super) fn verdict_at(&self) -> Option<Instant> {
+        self.0.iter().filter_map(|entry| entry.verdict_at).min()
+    }
+}
+
+impl Entry {
+    /// The operator's warnings, without those that were printed when the manifest was read.
+    pub(super) fn new_warnings(&self) -> impl Iterator<Item = &String> {
+        let warnings =
+            self.state.as_ref().map(|state| state.warnings.as_slice()).unwrap_or_default();
+        let printed = match warnings {
+            [] => Vec::new(),
+            _ => candor_api::decode(&json!(self.applied.object)).problems,
+        };
+        warnings
+            .iter()
+            .filter(move |text| !printed.iter().any(|known| text.contains(&known.message)))
+    }
+
+    pub(super) fn to_json(&self) -> Value {
+        let Applied { object, change, .. } = &self.applied;
+        let mut entry = self.state.as_ref().map_or(json!({}), |state| json!(state));
+        entry["kind"] = self.applied.kind_name().into();
+        entry["namespace"] = object.namespace().into();
+        entry["name"] = object.name_any().into();
+        entry["change"] = json!(change);
+        entry
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::Change;
+    use super::*;
+
+    fn tracker(status: Value) -> Tracker {
+        let object = json!({"metadata": {"generation": 1}, "status": status});
+        let (object, kind) =
+            (serde_json::from_value(object).unwrap(), Some(candor_api::Kind::Function));
+        Tracker::new(vec![Applied { object, kind, change: Change::Unchanged }])
+    }
+
+    fn state(phase: Phase, warning: &str) -> State {
+        State { phase, warnings: vec![warning.into()], ..State::default() }
+    }
+
+    #[test]
+    fn a_cause_counts_only_while_it_holds() {
+        let (mut tracker, start) = (tracker(json!(null)), Instant::now());
+        assert_eq!(tracker.verdict_at(), None);
+        tracker.observe(0, state(Phase::Stuck, "a"));
+        let verdict = tracker.verdict_at().unwrap();
+        assert!(start + HOLD <= verdict && verdict <= Instant::now() + HOLD);
+        tracker.observe(0, state(Phase::Stuck, "b"));
+        assert_eq!(tracker.verdict_at(), Some(verdict));
+        tracker.observe(0, state(Phase::Progressing, "b"));
+        assert_eq!((tracker.verdict_at(), tracker.is_ready()), (None, false));
+        tracker.observe(0, state(Phase::Ready, "b"));
+        assert!(tracker.is_ready());
+    }
+
+    #[test]
+    fn an_earlier_cause_gets_time_to_clear() {
+        let start = Instant::now();
+        let conditions = json!([{"type": "Stalled", "status": "True"}]);
+        let tracker = tracker(json!({"observedGeneration": 1, "conditions": conditions}));
+        assert!(tracker.verdict_at().unwrap() >= start + HOLD_IF_EARLIER);
+    }
+}

@@ -1,0 +1,177 @@
+//! One run of the rules. It answers their questions from the evidence, and notes what it lacked.
+
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap};
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::evidence::{Access, Evidence, Need};
+use crate::json::{Json, pairs};
+use crate::kinds::Resource;
+use crate::object::{Object, Subject};
+use crate::report::Report;
+use crate::rules;
+
+/// How many references in a row are followed.
+const DEPTH: usize = 24;
+
+pub(crate) struct Inquiry<'a> {
+    pub(crate) evidence: &'a Evidence,
+    /// Whether nobody asked about any object in particular, so that mere hints are left out.
+    pub(crate) is_survey: bool,
+    pub(crate) needs: RefCell<BTreeSet<Need>>,
+    trail: RefCell<Vec<Subject>>,
+    examined: RefCell<HashMap<Subject, Report>>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Lookup<'a> {
+    Found(&'a Object),
+    Absent,
+    Unknown,
+}
+
+impl<'a> Lookup<'a> {
+    pub(crate) fn found(self) -> Option<&'a Object> {
+        if let Self::Found(object) = self { Some(object) } else { None }
+    }
+
+    pub(crate) fn is_absent(self) -> bool {
+        matches!(self, Self::Absent)
+    }
+}
+
+impl<'a> Inquiry<'a> {
+    pub(crate) fn new(evidence: &'a Evidence) -> Self {
+        Self {
+            evidence,
+            is_survey: false,
+            needs: RefCell::default(),
+            trail: RefCell::default(),
+            examined: RefCell::default(),
+        }
+    }
+
+    pub(crate) fn about(&self, subject: &Subject) -> Report {
+        self.conclude(match self.lookup(subject) {
+            Lookup::Found(object) => self.examine(object),
+            Lookup::Absent => Report::unknown(format!("{subject} does not exist")),
+            Lookup::Unknown => Report::unknown(format!("{subject} was not read")),
+        })
+    }
+
+    pub(crate) fn conclude(&self, report: Report) -> Report {
+        let unread = self.evidence.notes.unread.iter();
+        let unread: BTreeSet<_> = unread.map(|(need, why)| format!("{need}: {why}")).collect();
+        Report { unread: unread.into_iter().collect(), ..report.merged() }
+    }
+
+    /// Runs the rules for an object, once, and puts it at the head of its findings' paths.
+    pub(crate) fn examine(&self, object: &'a Object) -> Report {
+        if let Some(report) = self.examined.borrow().get(&object.id) {
+            return report.clone();
+        }
+        if self.trail.borrow().contains(&object.id) || self.trail.borrow().len() > DEPTH {
+            return Report::progressing(format!("{object} is part of a circle of references"));
+        }
+        self.trail.borrow_mut().push(object.id.clone());
+        let mut report = rules::examine(self, object);
+        self.trail.borrow_mut().pop();
+        for finding in &mut report.findings {
+            finding.path.insert(0, object.to_string());
+            if finding.subject.name.is_empty() {
+                finding.subject = object.id.clone();
+            }
+        }
+        self.examined.borrow_mut().insert(object.id.clone(), report.clone());
+        report
+    }
+
+    /// Whether the need is met. If not, it is noted.
+    pub(crate) fn need(&self, need: Need) -> bool {
+        let met = self.evidence.covers(&need);
+        if !met {
+            self.needs.borrow_mut().insert(need);
+        }
+        met
+    }
+
+    pub(crate) fn lookup(&self, id: &Subject) -> Lookup<'a> {
+        match self.evidence.get(id) {
+            Some(object) => Lookup::Found(object),
+            None if id.name.is_empty() => Lookup::Unknown,
+            None if self.need(Need::Object(id.clone())) => Lookup::Absent,
+            None => Lookup::Unknown,
+        }
+    }
+
+    pub(crate) fn get(&self, kind: &str, namespace: &str, name: &str) -> Lookup<'a> {
+        self.lookup(&Subject::new(kind, namespace, name))
+    }
+
+    /// Every object of a kind, if all were read.
+    pub(crate) fn list(&self, kind: &str, namespace: &str) -> Option<Vec<&'a Object>> {
+        self.need(Need::list(kind, namespace)).then(|| self.evidence.all(kind, namespace))
+    }
+
+    /// The objects of a kind that are known.
+    pub(crate) fn known(&self, kind: &str, namespace: &str) -> Vec<&'a Object> {
+        self.need(Need::list(kind, namespace));
+        self.evidence.all(kind, namespace)
+    }
+
+    /// Whether every object of a kind with these labels was read.
+    pub(crate) fn need_labelled(&self, kind: &str, namespace: &str, labels: &Value) -> bool {
+        let (kind, namespace) = (kind.to_owned(), namespace.to_owned());
+        self.need(Need::List { kind, namespace, selector: pairs(labels) })
+    }
+
+    /// The known children of one kind.
+    pub(crate) fn owned(&self, owner: &Object, kind: &str) -> Vec<&'a Object> {
+        let selector = match owner.id.kind.as_str() {
+            "ReplicationController" => owner.at("spec.selector"),
+            _ => owner.at("spec.selector.matchLabels"),
+        };
+        self.need_labelled(kind, owner.namespace(), selector);
+        let mut children = self.evidence.children(owner);
+        children.retain(|child| child.id.kind == kind);
+        children
+    }
+
+    /// The newest first.
+    pub(crate) fn events(&self, about: &Object) -> Vec<&'a Object> {
+        self.need(Need::Events(about.id.clone()));
+        self.evidence.events(about)
+    }
+
+    /// The newest event with this reason.
+    pub(crate) fn event(&self, about: &Object, reason: &str) -> Option<&'a Object> {
+        self.events(about).into_iter().find(|event| event.text("reason") == reason)
+    }
+
+    /// The end of a container's log. Empty if it is unknown.
+    pub(crate) fn log(&self, pod: &Object, container: &str, previous: bool) -> &'a str {
+        let need = Need::Log { pod: pod.id.clone(), container: container.to_owned(), previous };
+        let log = self.evidence.notes.logs.get(&need);
+        self.need(need);
+        log.map_or("", String::as_str)
+    }
+
+    /// What the API server says of this request now, if it was asked.
+    pub(crate) fn allows(&self, access: &Access) -> Option<bool> {
+        let asked = self.need(Need::Review(access.clone()));
+        asked.then(|| self.evidence.notes.allowed.contains(access))
+    }
+
+    /// The kinds that the cluster serves, beyond the built-in ones.
+    pub(crate) fn discovered(&self) -> &'a [Resource] {
+        self.need(Need::Kinds);
+        &self.evidence.notes.discovered
+    }
+
+    /// Seconds since `time`, or 0 if there is none.
+    pub(crate) fn since(&self, time: Option<Timestamp>) -> i64 {
+        time.map_or(0, |time| self.evidence.notes.now.as_second() - time.as_second())
+    }
+}

@@ -13,6 +13,7 @@ use crate::failure::Failure;
 /// The name of the operator's Deployment, account, roles and lease.
 pub(super) const OPERATOR: &str = "candor-operator";
 pub(super) const USER: u32 = 65532;
+pub(super) const NAME_LABEL: &str = "app.kubernetes.io/name";
 const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
 /// Where Kubeless's clients look for their configuration.
@@ -254,7 +255,7 @@ fn runtime(language: Language, versions: &[&str]) -> Value {
 }
 
 fn deployment(operator: &Operator) -> Manifest {
-    let labels = json!({"app.kubernetes.io/name": OPERATOR});
+    let labels = json!({NAME_LABEL: OPERATOR});
     let container = json!({
         "name": "operator",
         "image": operator.image,

@@ -27,6 +27,7 @@ use self::registry::Repository;
 use self::settings::Changes;
 pub(crate) use self::uninstall::Uninstall;
 use crate::cluster::{Cluster, failed};
+use crate::delivery::parse_duration;
 use crate::failure::Failure;
 use crate::output;
 
@@ -57,7 +58,7 @@ pub(crate) struct Install {
     dry_run: bool,
 
     /// How long to wait for the operator
-    #[arg(long, default_value = "3m", value_name = "DURATION", value_parser = wait::parse_timeout)]
+    #[arg(long, default_value = "3m", value_name = "DURATION", value_parser = parse_duration)]
     timeout: Duration,
 
     #[command(flatten)]
@@ -108,6 +109,7 @@ impl Install {
         for manifest in manifests::all(&operator) {
             apply(&client, &manifest).await?;
         }
+        wait::retry_failing_pods(&client).await?;
         wait::until_ready(&client, self.timeout).await?;
         output::result(format!("Candor is ready in {SYSTEM_NAMESPACE}, as {}", operator.image))
     }

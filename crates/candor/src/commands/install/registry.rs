@@ -102,12 +102,16 @@ fn hint(error: &OciDistributionError, host: &str, plain_http: bool) -> String {
     use OciDistributionError::{
         AuthenticationFailure, RequestError, ServerError, UnauthorizedError,
     };
-    match error {
-        AuthenticationFailure(_)
-        | UnauthorizedError { .. }
-        | ServerError { code: 401 | 403, .. } => {
-            format!("sign in as someone who may push there: docker login {host}")
+    let is_denied = match error {
+        AuthenticationFailure(_) | UnauthorizedError { .. } => true,
+        ServerError { code, .. } => matches!(code, 401 | 403),
+        RequestError(error) => {
+            error.status().is_some_and(|code| matches!(code.as_u16(), 401 | 403))
         }
+        _ => false,
+    };
+    match error {
+        _ if is_denied => format!("sign in as someone who may push there: docker login {host}"),
         RequestError(_) if plain_http => "check the address, and that it serves plain HTTP".into(),
         RequestError(_) => "check the address; a registry without TLS needs --plain-http".into(),
         _ => "check that the repository exists, if this registry does not create them".into(),

@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep};
 use super::manifests::{self, Manifest, Operator, Stays};
 use super::{is_absent, refuse_other_namespace, wait};
 use crate::cluster::{Cluster, failed};
+use crate::delivery::parse_duration;
 use crate::failure::Failure;
 use crate::output;
 
@@ -19,7 +20,7 @@ pub(crate) struct Uninstall {
     purge: bool,
 
     /// How long to wait for the deletions
-    #[arg(long, default_value = "3m", value_name = "DURATION", value_parser = wait::parse_timeout)]
+    #[arg(long, default_value = "3m", value_name = "DURATION", value_parser = parse_duration)]
     timeout: Duration,
 
     #[command(flatten)]

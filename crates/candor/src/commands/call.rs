@@ -27,6 +27,7 @@ Examples:
   candor call fn/thumbnail -d @photo.png > small.png
 
 Prints the answer's body. Exits with 1 unless its status is 2xx.")]
+#[group(skip)]
 pub(crate) struct Call {
     /// What to call; a trigger stands for its function
     #[arg(value_name = "[KIND/]NAME")]

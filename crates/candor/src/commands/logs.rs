@@ -27,6 +27,7 @@ Examples:
 
 Each line starts with its pod and container. Init containers are included, and so is the last run
 of a container that crashed.")]
+#[group(skip)]
 pub(crate) struct Logs {
     /// Whose pods to read
     #[arg(value_name = "[KIND/]NAME")]

@@ -1,1 +1,122 @@
-//! Candor's reconcile loop, with a pure planner for each kind.
+//! One reconcile loop for every served kind.
+//!
+//! Watches fill a cache and wake the parents that a change concerns. For each, `reconcile` reads
+//! what its planner asks for, has `apply` carry out the plan, and has `status` word the outcome.
+//! The planners, in `kinds`, are pure.
+
+mod apply;
+mod cache;
+mod context;
+mod fields;
+mod health;
+mod json;
+mod key;
+mod kinds;
+mod lease;
+mod plan;
+mod queue;
+mod reconcile;
+mod server;
+mod status;
+mod telemetry;
+mod watch;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use candor_api::Settings;
+use futures::StreamExt;
+use futures::future::join_all;
+use futures::stream::FuturesUnordered;
+use kube::Client;
+use tokio::net::TcpListener;
+
+use crate::context::Context;
+use crate::key::Key;
+use crate::lease::Election;
+use crate::queue::Next;
+use crate::server::Server;
+use crate::telemetry::Telemetry;
+
+/// How many objects are looked at at once.
+const CONCURRENCY: usize = 16;
+
+pub struct Operator {
+    pub client: Client,
+    /// Candor's own image, for the pods that it plans.
+    pub image: String,
+    /// Its name in the election, unique among running operators.
+    pub identity: String,
+    /// For metrics and health checks.
+    pub listener: TcpListener,
+}
+
+impl Operator {
+    /// Leads whenever it can, until `stop` resolves. Errors go to statuses and the log.
+    pub async fn run(self, stop: impl Future<Output = ()>) {
+        let telemetry = Arc::new(Telemetry::new());
+        let mut election = Election::new(self.client.clone(), self.identity);
+        let terms = async {
+            loop {
+                tracing::info!("waiting for the lease");
+                election.win().await;
+                tracing::info!("leading");
+                telemetry.leading.set(1);
+                // Each term starts afresh, since another leader may have written in between.
+                let context = Context::new(
+                    Server(self.client.clone()),
+                    self.image.clone(),
+                    Arc::clone(&telemetry),
+                );
+                tokio::select! {
+                    () = election.hold() => tracing::warn!("the lease could not be renewed, so work stops"),
+                    _ = join_all(watch::watched().map(|resource| watch::follow(&context, resource))) => {}
+                    () = watch::follow_settings(&context) => {}
+                    () = work(&context) => {}
+                }
+                telemetry.leading.set(0);
+            }
+        };
+        tokio::select! {
+            () = stop => {}
+            () = terms => {}
+            _ = Arc::clone(&telemetry).serve(self.listener) => {}
+        }
+        election.resign().await;
+    }
+}
+
+async fn work(context: &Context) {
+    let kinds = watch::watched().count();
+    let mut running = FuturesUnordered::new();
+    loop {
+        let settings = context.settings().filter(|_| context.cache().kinds_heard_from() == kinds);
+        while let Some(settings) = settings.clone().filter(|_| running.len() < CONCURRENCY) {
+            let Some(key) = context.queue().start_next(Instant::now()) else { break };
+            running.push(look_at(context, settings, key));
+        }
+        context.telemetry.waiting.set(context.queue().waiting() as i64);
+        let timer = context
+            .queue()
+            .next_timer()
+            .filter(|_| settings.is_some() && running.len() < CONCURRENCY);
+        tokio::select! {
+            Some((key, next)) = running.next() => context.queue().finish(key, next, Instant::now()),
+            () = context.news.notified() => {}
+            () = tokio::time::sleep_until(timer.unwrap_or_else(Instant::now).into()), if timer.is_some() => {}
+        }
+    }
+}
+
+async fn look_at(context: &Context, settings: Arc<Settings>, key: Key) -> (Key, Next) {
+    let began = Instant::now();
+    let next = reconcile::reconcile(context, &settings, &key).await.unwrap_or_else(|error| {
+        // These two mean that the object has changed or gone, which the watch is about to report.
+        if !error.is_conflict() && !error.is_not_found() {
+            tracing::error!(namespace = key.namespace, object = %key, "{error}");
+        }
+        Next::Retry
+    });
+    context.telemetry.count_reconcile(key.resource, next == Next::Retry, began.elapsed());
+    (key, next)
+}

@@ -10,6 +10,7 @@ mod install;
 mod kubeless;
 mod list;
 mod logs;
+mod operator;
 mod pod;
 mod run;
 
@@ -64,6 +65,9 @@ pub(crate) enum Command {
     /// What the containers of a function run
     #[command(hide = true)]
     Pod(pod::Pod),
+    /// What `install` runs on the cluster
+    #[command(hide = true)]
+    Operator(operator::Operator),
 }
 
 impl Command {
@@ -71,6 +75,7 @@ impl Command {
         match self {
             Self::Init(init) => init.run(),
             Self::Pod(pod) => pod.run().await,
+            Self::Operator(operator) => operator.run().await,
             Self::Run(run) => run.run().await,
             Self::Check(check) => check.run(),
             Self::Install(install) => install.run().await,

@@ -1,5 +1,7 @@
 //! Drives the built binary against a real cluster. `lab/test` runs these; see lab/README.md.
 #![cfg(test)]
 
+mod commands;
 mod harness;
 mod install;
+mod operator;

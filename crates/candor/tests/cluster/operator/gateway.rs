@@ -1,0 +1,94 @@
+//! Triggers behind a real Traefik.
+
+use std::net::TcpListener;
+use std::process::Stdio;
+
+use serde_json::{Value, json};
+
+use super::{PASSWORD, Running, await_answer, fetch, function, http, object};
+use crate::harness::{Namespace, eventually};
+
+/// Traefik's provider starts only if all of its kinds exist.
+fn definitions() -> Vec<Value> {
+    let kinds = [
+        "Middleware",
+        "MiddlewareTCP",
+        "IngressRoute",
+        "IngressRouteTCP",
+        "IngressRouteUDP",
+        "ServersTransport",
+        "ServersTransportTCP",
+        "TLSOption",
+        "TLSStore",
+        "TraefikService",
+    ];
+    let definition = |kind: &str| {
+        let plural = kind.to_lowercase() + "s";
+        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        json!({
+            "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": format!("{plural}.traefik.io")},
+            "spec": {
+                "group": "traefik.io", "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
+                "versions": [{"name": "v1alpha1", "served": true, "storage": true, "schema": schema}],
+            },
+        })
+    };
+    kinds.map(definition).into()
+}
+
+#[test]
+fn traefik_routes_a_trigger_and_never_lets_a_stranger_in() {
+    let ns = Namespace::new();
+    ns.add_staff_secret();
+    let spec = json!({"function-name": "app", "gateway": "traefik", "host-name": "parcels.test", "path": "quote", "basic-auth-secret": "staff", "cors-enable": true});
+    ns.put(&[function("app", "return 'priced'"), object("HTTPTrigger", "quote.2", spec)]);
+    if ns.get("crd/middlewares.traefik.io").is_none() {
+        assert!(
+            ns.wait_until_stalled("httptrigger/quote.2", "AuthUnenforceable")
+                .contains("Traefik's CRDs")
+        );
+        assert_eq!(ns.get("ingress/quote.2"), None);
+        ns.put(&definitions());
+    }
+    ns.wait_until_ready("httptrigger/quote.2");
+
+    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let mut traefik = ns.command("traefik");
+    traefik
+        .args(["--global.checknewversion=false", &format!("--entrypoints.web.address={address}")]);
+    traefik.args(
+        ["ingress", "crd"]
+            .map(|provider| format!("--providers.kubernetes{provider}.namespaces={}", ns.name)),
+    );
+    let _traefik = Running(traefik.stdout(Stdio::null()).spawn().unwrap());
+
+    let (url, host) = (format!("http://{address}/quote"), ("host", "parcels.test"));
+    await_answer(&url, &[host, PASSWORD], 200, "priced");
+    let as_stranger = || fetch(&http(), &url, &[host]).unwrap().0;
+    assert_eq!(as_stranger(), 401);
+    let preflight = http().options(&url).header(host.0, host.1).header("origin", "http://a.test");
+    let preflight = preflight.header("access-control-request-method", "POST").call().unwrap();
+    assert_eq!(preflight.headers()["access-control-allow-origin"], "*");
+
+    ns.kubectl(["delete", "secret", "staff"]).ok();
+    eventually("the route to close", || {
+        let statuses = [(); 20].map(|()| as_stranger());
+        assert!(!statuses.contains(&200));
+        (statuses == [404; 20] && ns.get("ingress/quote.2").is_none())
+            .then_some(())
+            .ok_or(format!("{statuses:?}"))
+    });
+    assert!(
+        ns.wait_until_stalled("httptrigger/quote.2", "ConfigMissing")
+            .contains("secret/staff does not exist")
+    );
+
+    ns.add_staff_secret();
+    await_answer(&url, &[host, PASSWORD], 200, "priced");
+    ns.merge(
+        "httptrigger/quote.2",
+        json!({"spec": {"basic-auth-secret": null, "cors-enable": null}}),
+    );
+    await_answer(&url, &[host], 200, "priced");
+    ns.wait_for("middlewares", "to be pruned", |list| list["items"] == json!([]));
+}

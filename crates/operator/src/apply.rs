@@ -1,0 +1,278 @@
+//! Makes the children match a plan, and writes only where something has changed.
+
+use std::time::Duration;
+
+use candor_api::Code;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::cache::Live;
+use crate::context::{Context, Notice};
+use crate::fields::{digest, release, takeover};
+use crate::json::{drop_nulls, merged};
+use crate::key::{Key, Resource, items, text};
+use crate::kinds::MANAGED_LABEL;
+use crate::plan::{Cause, Child, Plan, Wish};
+use crate::server::ApiError;
+
+/// Slows the fight, should another controller insist on one of our fields.
+const REPAIR_PAUSE: Duration = Duration::from_millis(200);
+
+/// What we last asked for a child, and what the server made of it. Records are kept in the
+/// parent's status, so a new operator process has nothing to write either.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Record {
+    api_version: String,
+    kind: String,
+    name: String,
+    /// A digest of what we applied.
+    wish: String,
+    /// The fingerprint of the server's answer. It is never compared with `wish`, since the server
+    /// adds defaults and webhooks make changes.
+    seen: String,
+}
+
+impl Record {
+    pub(crate) fn key(&self, namespace: &str) -> Option<Key> {
+        Resource::CHILDREN
+            .iter()
+            .find(|resource| resource.kind == self.kind)
+            .map(|resource| resource.key(namespace, &self.name))
+    }
+}
+
+#[derive(Debug)]
+pub(crate) enum Setback {
+    Api(ApiError),
+    Blocked(Cause),
+}
+
+impl From<ApiError> for Setback {
+    fn from(error: ApiError) -> Self {
+        Self::Api(error)
+    }
+}
+
+impl Setback {
+    pub(crate) fn is_conflict(&self) -> bool {
+        matches!(self, Self::Api(error) if error.is_conflict())
+    }
+
+    pub(crate) fn cause(&self) -> Cause {
+        match self {
+            Self::Api(error) => error.cause(),
+            Self::Blocked(cause) => cause.clone(),
+        }
+    }
+}
+
+pub(crate) struct Applier<'a> {
+    context: &'a Context,
+    key: &'a Key,
+    parent: &'a Value,
+    pub(crate) records: Vec<Record>,
+    /// The children that the plan asked for, as they now are.
+    pub(crate) children: Vec<Value>,
+}
+
+impl<'a> Applier<'a> {
+    pub(crate) fn new(context: &'a Context, key: &'a Key, parent: &'a Value) -> Self {
+        let records = items(parent, "/status/children")
+            .iter()
+            .filter_map(|record| Record::deserialize(record).ok());
+        Self { context, key, parent, records: records.collect(), children: Vec::new() }
+    }
+
+    pub(crate) async fn carry_out(&mut self, plan: &Plan) -> Result<(), Setback> {
+        for (index, child) in plan.children.iter().enumerate() {
+            let result = match &child.wish {
+                Wish::Apply(body) | Wish::ApplyOrDelete(body) => self.apply(&child.key, body).await,
+                Wish::Absent => self.delete(&child.key).await.map_err(Setback::from),
+            };
+            if let Err(setback) = result {
+                if !setback.is_conflict() {
+                    self.fail_closed(&plan.children[index..]).await?;
+                }
+                return Err(setback);
+            }
+        }
+        if !plan.keeps_others {
+            let mut others: Vec<_> = self.context.cache().owned_by(self.key).cloned().collect();
+            others.extend(self.records.iter().filter_map(|record| record.key(&self.key.namespace)));
+            others.sort();
+            others.dedup();
+            for other in
+                others.iter().filter(|other| plan.children.iter().all(|child| child.key != **other))
+            {
+                self.delete(other).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn fail_closed(&mut self, unapplied: &[Child]) -> Result<(), ApiError> {
+        for child in unapplied.iter().filter(|child| matches!(child.wish, Wish::ApplyOrDelete(_))) {
+            self.delete(&child.key).await?;
+        }
+        Ok(())
+    }
+
+    async fn apply(&mut self, key: &Key, body: &Value) -> Result<(), Setback> {
+        let object = complete(key, body, self.key.resource, self.parent);
+        let wish = digest(&object);
+        let earlier =
+            self.records.iter().position(|record| record.key(&key.namespace).as_ref() == Some(key));
+        let same_wish =
+            earlier.map(|index| &self.records[index]).filter(|record| record.wish == wish);
+        let live = match self.context.look_up(key).await? {
+            None => self.context.apply(key, &object).await?,
+            Some(live) if !is_child(&live.object, self.key) => {
+                return Err(Setback::Blocked(conflict(key, &live.object)));
+            }
+            Some(live) if is_ending(&live.object) => {
+                self.context.amend(key, live.object.clone(), release).await?;
+                return Err(Setback::Blocked(ending(key, &live.object)));
+            }
+            Some(live) if same_wish.is_some_and(|record| record.seen == live.fingerprint) => live,
+            Some(live) => {
+                let updated = self.update(key, &object, live.object).await?;
+                if same_wish.is_some() && updated.fingerprint != live.fingerprint {
+                    self.tell(Notice::normal(
+                        "Restored",
+                        format!("put back the fields of {key} that someone changed"),
+                    ))
+                    .await;
+                    tokio::time::sleep(REPAIR_PAUSE).await;
+                }
+                updated
+            }
+        };
+        let (api_version, kind) = (key.resource.api_version(), key.resource.kind.to_owned());
+        let record =
+            Record { api_version, kind, name: key.name.clone(), wish, seen: live.fingerprint };
+        match earlier {
+            Some(index) => self.records[index] = record,
+            None => self.records.push(record),
+        }
+        self.children.push(live.object);
+        Ok(())
+    }
+
+    async fn update(&self, key: &Key, object: &Value, live: Value) -> Result<Live, ApiError> {
+        let context = self.context;
+        let was_kubeless =
+            live["metadata"]["labels"][MANAGED_LABEL].is_null() && takeover(&live).is_some();
+        let live = context.amend(key, context.amend(key, live, release).await?, takeover).await?;
+        if was_kubeless {
+            self.tell(Notice::normal("Adopted", format!("took over {key}"))).await;
+        }
+        let why = match context.apply(key, object).await {
+            Err(error) if error.is_immutable() => error.to_string(),
+            Err(error) => return Err(error),
+            // The server keeps a Service's address without complaint, even when that is `None`.
+            Ok(now) if is_headless(&now.object) && !is_headless(object) => {
+                "it is no longer headless".to_owned()
+            }
+            // The fields of an object older than server-side apply get an owner only now.
+            Ok(now) if takeover(&now.object).is_some() => {
+                context.amend(key, now.object, takeover).await?;
+                return context.apply(key, object).await;
+            }
+            Ok(now) => return Ok(now),
+        };
+        context.delete(key, &live).await?;
+        self.tell(Notice::normal(
+            "Recreated",
+            format!("made {key} anew, since it cannot be changed in place: {why}"),
+        ))
+        .await;
+        context.apply(key, object).await
+    }
+
+    async fn delete(&mut self, key: &Key) -> Result<(), ApiError> {
+        if let Some(live) = self
+            .context
+            .look_up(key)
+            .await?
+            .filter(|live| Key::parent_of(&live.object).as_ref() == Some(self.key))
+        {
+            let live = self.context.amend(key, live.object, release).await?;
+            if !is_ending(&live) {
+                self.context.delete(key, &live).await?;
+                self.tell(Notice::normal("Deleted", format!("deleted {key}"))).await;
+            }
+        }
+        self.records.retain(|record| record.key(&key.namespace).as_ref() != Some(key));
+        Ok(())
+    }
+
+    async fn tell(&self, notice: Notice) {
+        self.context.tell(self.key, self.parent, notice).await;
+    }
+}
+
+/// Adds to a planned child what every child has.
+pub(crate) fn complete(key: &Key, body: &Value, parent_kind: Resource, parent: &Value) -> Value {
+    let owner = json!({
+        "apiVersion": parent_kind.api_version(), "kind": parent_kind.kind,
+        "name": parent["metadata"]["name"], "uid": parent["metadata"]["uid"],
+        "controller": true, "blockOwnerDeletion": true,
+    });
+    let common = json!({
+        "apiVersion": key.resource.api_version(),
+        "kind": key.resource.kind,
+        "metadata": {"name": key.name, "namespace": key.namespace, "labels": {MANAGED_LABEL: "true"}, "ownerReferences": [owner]},
+    });
+    let mut object = merged(common, body.clone());
+    drop_nulls(&mut object);
+    // An empty map would claim all of it, the annotations of others included.
+    if object["metadata"]["annotations"] == json!({}) {
+        crate::json::remove(&mut object["metadata"], "annotations");
+    }
+    object
+}
+
+/// A child that has our label and has lost its owner is ours too.
+fn is_child(object: &Value, parent: &Key) -> bool {
+    let is_orphan = items(object, "/metadata/ownerReferences").is_empty()
+        && !object["metadata"]["labels"][MANAGED_LABEL].is_null();
+    is_orphan || Key::parent_of(object).as_ref() == Some(parent)
+}
+
+pub(crate) fn is_ending(object: &Value) -> bool {
+    !object["metadata"]["deletionTimestamp"].is_null()
+}
+
+fn is_headless(service: &Value) -> bool {
+    service["spec"]["clusterIP"] == "None" || service["spec"]["clusterIPs"][0] == "None"
+}
+
+fn conflict(key: &Key, foreign: &Value) -> Cause {
+    let whose = match items(foreign, "/metadata/ownerReferences").first() {
+        Some(owner) => {
+            format!("belongs to {}/{}", text(owner, "/kind").to_lowercase(), text(owner, "/name"))
+        }
+        None => "was made by someone else".to_owned(),
+    };
+    Cause::lasting(
+        Code::ChildConflict,
+        format_args!("{key} exists already and {whose}"),
+        format_args!("delete {key}, or choose another name"),
+    )
+}
+
+fn ending(key: &Key, child: &Value) -> Cause {
+    let finalizers: Vec<_> =
+        items(child, "/metadata/finalizers").iter().filter_map(Value::as_str).collect();
+    let summary =
+        format!("{key} is being deleted, and waits for the finalizers {}", finalizers.join(", "));
+    Cause {
+        clears_by_itself: true,
+        ..Cause::lasting(
+            Code::FinalizerUnhandled,
+            summary,
+            "if this lasts, check the controllers behind them",
+        )
+    }
+}

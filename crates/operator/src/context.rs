@@ -1,0 +1,165 @@
+//! What every reconcile shares: the server, the cache kept in step with our writes, and the queue.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use candor_api::Settings;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use tokio::sync::Notify;
+
+use crate::cache::{Cache, Live};
+use crate::key::{Key, Resource};
+use crate::queue::Queue;
+use crate::server::{ApiError, Server};
+use crate::status::clipped;
+use crate::telemetry::Telemetry;
+
+/// The API server's limit for an Event's message.
+const LONGEST_NOTICE: usize = 1024;
+
+pub(crate) struct Context {
+    pub(crate) server: Server,
+    pub(crate) image: String,
+    pub(crate) telemetry: Arc<Telemetry>,
+    /// Signalled when the queue has grown or a watch has spoken.
+    pub(crate) news: Notify,
+    settings: Mutex<Option<Arc<Settings>>>,
+    cache: Mutex<Cache>,
+    queue: Mutex<Queue>,
+}
+
+/// The content of an Event.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Notice {
+    pub(crate) is_warning: bool,
+    pub(crate) reason: String,
+    pub(crate) message: String,
+}
+
+impl Notice {
+    pub(crate) fn normal(reason: &str, message: String) -> Self {
+        Self { is_warning: false, reason: reason.to_owned(), message }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Context {
+    pub(crate) fn new(server: Server, image: String, telemetry: Arc<Telemetry>) -> Self {
+        Self {
+            server,
+            image,
+            telemetry,
+            news: Notify::new(),
+            settings: Mutex::default(),
+            cache: Mutex::default(),
+            queue: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn cache(&self) -> MutexGuard<'_, Cache> {
+        lock(&self.cache)
+    }
+
+    pub(crate) fn queue(&self) -> MutexGuard<'_, Queue> {
+        lock(&self.queue)
+    }
+
+    pub(crate) fn wake(&self, parents: Vec<Key>) {
+        let mut queue = self.queue();
+        parents.into_iter().for_each(|parent| queue.wake(parent));
+        self.news.notify_one();
+    }
+
+    /// None until they have been read. Planning with defaults before that would roll every pod.
+    pub(crate) fn settings(&self) -> Option<Arc<Settings>> {
+        lock(&self.settings).clone()
+    }
+
+    pub(crate) fn set_settings(&self, settings: Settings) {
+        if lock(&self.settings)
+            .replace(Arc::new(settings.clone()))
+            .is_none_or(|earlier| *earlier != settings)
+        {
+            let cache = self.cache();
+            let parents = Resource::served()
+                .flat_map(|resource| cache.keys(resource, None))
+                .cloned()
+                .collect();
+            self.wake(parents);
+        }
+    }
+
+    /// The cache holds only what has our label, and may lag, so a miss proves nothing.
+    pub(crate) async fn look_up(&self, key: &Key) -> Result<Option<Live>, ApiError> {
+        let cached = self.cache().get(key);
+        match cached {
+            Some(live) => Ok(Some(live)),
+            None => Ok(self.server.get(key).await?.map(Live::new)),
+        }
+    }
+
+    pub(crate) async fn apply(&self, key: &Key, object: &Value) -> Result<Live, ApiError> {
+        self.note_write("apply", key);
+        let object = self.server.apply(key, object).await?;
+        self.cache().wrote(key, &object);
+        Ok(Live::new(object))
+    }
+
+    pub(crate) async fn apply_status(&self, key: &Key, object: &Value) -> Result<(), ApiError> {
+        self.telemetry.count_write("status", key.resource);
+        let object = self.server.apply_status(key, object).await?;
+        self.cache().wrote(key, &object);
+        Ok(())
+    }
+
+    /// Sends the merge patch that `patch_for` gives, if it gives one.
+    pub(crate) async fn amend(
+        &self,
+        key: &Key,
+        object: Value,
+        patch_for: impl Fn(&Value) -> Option<Value>,
+    ) -> Result<Value, ApiError> {
+        let Some(patch) = patch_for(&object) else { return Ok(object) };
+        self.note_write("patch", key);
+        self.server.merge(key, &patch).await
+    }
+
+    pub(crate) async fn delete(&self, key: &Key, seen: &Value) -> Result<(), ApiError> {
+        self.note_write("delete", key);
+        self.server.delete(key, seen).await?;
+        self.cache().deleted(key);
+        Ok(())
+    }
+
+    /// Logs a notice and records it as an Event. The status is what counts, so a failure is only logged.
+    pub(crate) async fn tell(&self, key: &Key, object: &Value, notice: Notice) {
+        let Notice { is_warning, reason, message } = notice;
+        tracing::info!(namespace = key.namespace, object = %key, reason, "{message}");
+        let now = Timestamp::now();
+        let event = json!({
+            "metadata": {"generateName": format!("{}-", key.resource.kind.to_lowercase())},
+            "involvedObject": {
+                "apiVersion": key.resource.api_version(), "kind": key.resource.kind,
+                "namespace": key.namespace, "name": key.name, "uid": object["metadata"]["uid"],
+            },
+            "type": if is_warning { "Warning" } else { "Normal" },
+            "reason": reason,
+            "message": clipped(&message, LONGEST_NOTICE),
+            "source": {"component": "candor"},
+            "reportingComponent": "candor",
+            "firstTimestamp": format!("{now:.0}"), "lastTimestamp": format!("{now:.0}"), "count": 1,
+        });
+        self.telemetry.count_write("create", Resource::EVENT);
+        if let Err(error) = self.server.create(Resource::EVENT, &key.namespace, &event).await {
+            tracing::warn!(namespace = key.namespace, object = %key, "{error}");
+        }
+    }
+
+    fn note_write(&self, verb: &'static str, key: &Key) {
+        tracing::info!(namespace = key.namespace, object = %key, verb, "writing");
+        self.telemetry.count_write(verb, key.resource);
+    }
+}

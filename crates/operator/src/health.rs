@@ -1,0 +1,134 @@
+//! Whether the children's pods are serving, and if not, why. The rules are those of `candor why`.
+
+use std::time::Duration;
+
+use candor_why::{Evidence, Subject, diagnose};
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::context::Context;
+use crate::key::{Resource, items, text};
+use crate::plan::Cause;
+use crate::status::Health;
+
+/// Listing Events is costly, and a younger pod's own status tells all that they would.
+const EVENTS_AFTER: Duration = Duration::from_secs(3);
+/// Pods of one workload are nearly always stuck alike.
+const PODS_WITH_EVENTS: usize = 3;
+
+/// Health comes from what is observed, and never from comparing it with what we asked for.
+pub(crate) async fn assess(context: &Context, children: &[Value]) -> Health {
+    for deployment in children.iter().filter(|child| child["kind"] == Resource::DEPLOYMENT.kind) {
+        let Some(awaited) = awaited(deployment) else { continue };
+        if !is_observed(deployment) {
+            return Health::Progressing(awaited);
+        }
+        return match explain(context, deployment).await {
+            Ok(None) => Health::Progressing(awaited),
+            Ok(Some(cause)) | Err(cause) => Health::Failing(cause),
+        };
+    }
+    Health::Ready
+}
+
+fn is_observed(deployment: &Value) -> bool {
+    deployment["status"]["observedGeneration"] == deployment["metadata"]["generation"]
+}
+
+/// What a Deployment's rollout still waits for.
+fn awaited(deployment: &Value) -> Option<String> {
+    let count = |field: &str| deployment["status"][field].as_i64().unwrap_or(0);
+    let (name, wanted) =
+        (text(deployment, "/metadata/name"), deployment["spec"]["replicas"].as_i64().unwrap_or(1));
+    let (all, updated, available) =
+        (count("replicas"), count("updatedReplicas"), count("availableReplicas"));
+    let waiting = if wanted == 0 && all == 0 {
+        return None;
+    } else if !is_observed(deployment) {
+        "Kubernetes to take up the change".to_owned()
+    } else if deployment["spec"]["paused"] == true && updated < all.max(wanted) {
+        "its rollout to be resumed".to_owned()
+    } else if updated < all {
+        format!("new pods to replace the old: {} old left", all - updated)
+    } else if available < wanted || updated < wanted {
+        format!("its pods: {available} of {wanted} ready")
+    } else {
+        return None;
+    };
+    Some(format!("deployment/{name} is waiting for {waiting}"))
+}
+
+async fn explain(context: &Context, deployment: &Value) -> Result<Option<Cause>, Cause> {
+    let (key, now) = (Resource::DEPLOYMENT.key_of(deployment), Timestamp::now());
+    let labels = deployment["spec"]["selector"]["matchLabels"].as_object().into_iter().flatten();
+    let selector: Vec<_> =
+        labels.map(|(name, value)| format!("{name}={}", text(value, ""))).collect();
+    let list = async |resource, selector: (&str, &str)| {
+        context.server.list(resource, &key.namespace, selector).await.map_err(|error| error.cause())
+    };
+    let mut related = list(Resource::REPLICA_SET, ("labelSelector", &selector.join(","))).await?;
+
+    let mut pods: Vec<_> = {
+        let cache = context.cache();
+        cache.check_listed(Resource::POD)?;
+        cache.owned_by(&key).filter_map(|pod| cache.get(pod)).map(|live| live.object).collect()
+    };
+    pods.sort_by_cached_key(|pod| std::cmp::Reverse(created(pod)));
+    let is_stuck = |pod: &&Value| {
+        let is_ready = items(pod, "/status/conditions")
+            .iter()
+            .any(|each| each["type"] == "Ready" && each["status"] == "True");
+        !is_ready && created(pod).is_some_and(|created| created <= now - EVENTS_AFTER)
+    };
+    let stuck: Vec<_> = pods
+        .iter()
+        .filter(is_stuck)
+        .take(PODS_WITH_EVENTS)
+        .map(|pod| format!("involvedObject.uid={}", text(pod, "/metadata/uid")))
+        .collect();
+    for selector in stuck {
+        related.extend(list(Resource::EVENT, ("fieldSelector", &selector)).await?);
+    }
+
+    let mut evidence = Evidence::new(now);
+    related
+        .into_iter()
+        .chain(pods)
+        .chain([deployment.clone()])
+        .for_each(|object| evidence.add(object));
+    let report = diagnose(&evidence, &Subject::of(deployment));
+    Ok(report.findings.first().map(Cause::from))
+}
+
+fn created(object: &Value) -> Option<Timestamp> {
+    text(object, "/metadata/creationTimestamp").parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_rollout_is_over_only_when_every_pod_is_new_and_available() {
+        // Wanted, observed generation, and pods: all, updated, available.
+        for (wanted, observed, [all, updated, available], is_over) in [
+            (2, 5, [2, 2, 2], true),
+            (0, 0, [0, 0, 0], true),
+            (2, 4, [2, 2, 2], false),
+            (2, 5, [3, 1, 2], false),
+            (1, 5, [2, 1, 1], false),
+            (2, 5, [2, 2, 1], false),
+            (1, 5, [1, 0, 1], false),
+            (1, 5, [0, 0, 0], false),
+        ] {
+            let deployment = json!({
+                "metadata": {"generation": 5},
+                "spec": {"replicas": wanted},
+                "status": {"observedGeneration": observed, "replicas": all, "updatedReplicas": updated, "availableReplicas": available},
+            });
+            assert_eq!(awaited(&deployment).is_none(), is_over, "{deployment}");
+        }
+    }
+}

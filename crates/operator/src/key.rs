@@ -1,0 +1,131 @@
+//! Names for the kinds and objects that the operator deals with.
+
+use std::fmt::{self, Display};
+
+use candor_api::Kind;
+use serde_json::Value;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Resource {
+    pub(crate) kind: &'static str,
+    pub(crate) group: &'static str,
+    pub(crate) version: &'static str,
+    pub(crate) plural: &'static str,
+}
+
+impl Resource {
+    pub(crate) const AUTOSCALER: Self =
+        Self::new("HorizontalPodAutoscaler", "autoscaling", "v2", "horizontalpodautoscalers");
+    pub(crate) const CONFIG_MAP: Self = Self::new("ConfigMap", "", "v1", "configmaps");
+    pub(crate) const CRON_JOB: Self = Self::new("CronJob", "batch", "v1", "cronjobs");
+    pub(crate) const DEPLOYMENT: Self = Self::new("Deployment", "apps", "v1", "deployments");
+    pub(crate) const EVENT: Self = Self::new("Event", "", "v1", "events");
+    pub(crate) const FUNCTION: Self = Self::of(Kind::Function);
+    pub(crate) const INGRESS: Self = Self::new("Ingress", "networking.k8s.io", "v1", "ingresses");
+    pub(crate) const INGRESS_CLASS: Self =
+        Self::new("IngressClass", "networking.k8s.io", "v1", "ingressclasses");
+    pub(crate) const LIMIT_RANGE: Self = Self::new("LimitRange", "", "v1", "limitranges");
+    pub(crate) const MIDDLEWARE: Self =
+        Self::new("Middleware", "traefik.io", "v1alpha1", "middlewares");
+    pub(crate) const POD: Self = Self::new("Pod", "", "v1", "pods");
+    pub(crate) const REPLICA_SET: Self = Self::new("ReplicaSet", "apps", "v1", "replicasets");
+    pub(crate) const SECRET: Self = Self::new("Secret", "", "v1", "secrets");
+    pub(crate) const SERVICE: Self = Self::new("Service", "", "v1", "services");
+
+    /// The kinds that planners may ask for.
+    pub(crate) const CHILDREN: [Self; 7] = [
+        Self::AUTOSCALER,
+        Self::CONFIG_MAP,
+        Self::CRON_JOB,
+        Self::DEPLOYMENT,
+        Self::INGRESS,
+        Self::MIDDLEWARE,
+        Self::SERVICE,
+    ];
+
+    const fn new(
+        kind: &'static str,
+        group: &'static str,
+        version: &'static str,
+        plural: &'static str,
+    ) -> Self {
+        Self { kind, group, version, plural }
+    }
+
+    pub(crate) const fn of(kind: Kind) -> Self {
+        let names = kind.names();
+        Self::new(names.kind, names.group, names.version, names.plural)
+    }
+
+    pub(crate) fn served() -> impl Iterator<Item = Self> {
+        Kind::ALL.iter().copied().map(Self::of)
+    }
+
+    pub(crate) fn is_served(self) -> bool {
+        Self::served().any(|served| served == self)
+    }
+
+    pub(crate) fn api_version(self) -> String {
+        if self.group.is_empty() {
+            self.version.to_owned()
+        } else {
+            format!("{}/{}", self.group, self.version)
+        }
+    }
+
+    /// An empty namespace is for a kind that has none, and an empty name stands for every name.
+    pub(crate) fn key(self, namespace: &str, name: &str) -> Key {
+        Key { resource: self, namespace: namespace.to_owned(), name: name.to_owned() }
+    }
+
+    pub(crate) fn key_of(self, object: &Value) -> Key {
+        self.key(text(object, "/metadata/namespace"), text(object, "/metadata/name"))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Key {
+    pub(crate) resource: Resource,
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+}
+
+impl Key {
+    /// The served object that owns `child`. Uids are not compared, so that an object that was
+    /// deleted and made again keeps the children that the garbage collector has not reached.
+    pub(crate) fn parent_of(child: &Value) -> Option<Self> {
+        items(child, "/metadata/ownerReferences").iter().find_map(|owner| {
+            let group = text(owner, "/apiVersion").split('/').next();
+            let resource = Resource::served()
+                .find(|served| owner["kind"] == served.kind && group == Some(served.group))?;
+            Some(resource.key(text(child, "/metadata/namespace"), text(owner, "/name")))
+        })
+    }
+
+    /// The Deployment behind a pod, whose ReplicaSet is named after it.
+    pub(crate) fn deployment_of(pod: &Value) -> Option<Self> {
+        let hash = text(pod, "/metadata/labels/pod-template-hash");
+        let name =
+            text(pod, "/metadata/ownerReferences/0/name").strip_suffix(hash)?.strip_suffix('-')?;
+        Some(Resource::DEPLOYMENT.key(text(pod, "/metadata/namespace"), name))
+    }
+}
+
+impl Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.name.as_str() {
+            "" => f.write_str(self.resource.plural),
+            name => write!(f, "{}/{name}", self.resource.kind.to_lowercase()),
+        }
+    }
+}
+
+/// The string at a JSON pointer, or an empty one.
+pub(crate) fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
+    object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+}
+
+/// The list at a JSON pointer, or an empty one.
+pub(crate) fn items<'a>(object: &'a Value, pointer: &str) -> &'a [Value] {
+    object.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+}

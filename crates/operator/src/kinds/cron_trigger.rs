@@ -1,0 +1,106 @@
+//! A CronJobTrigger gives a CronJob whose pod calls the function.
+
+use candor_api::{Code, CronJobTrigger};
+use serde_json::{Value, json};
+
+use super::resources::{Role, complete, limit_ranges};
+use super::{
+    Target, function, inherited, key, literal_variable, pull_secret, restricted, shortened,
+    trigger_labels,
+};
+use crate::key::{Key, Resource};
+use crate::plan::{Cause, Child, Plan, Planner, Wish, World};
+
+/// Kubernetes adds 11 characters for each Job.
+const LONGEST_NAME: usize = 52;
+/// The payload travels in a variable, and Linux allows one 128 KiB.
+const LARGEST_PAYLOAD: usize = 120 << 10;
+/// A Job's deadline includes its pod's start, which a short timeout would not cover.
+const SHORTEST_DEADLINE_SECONDS: u64 = 60;
+
+impl Planner for CronJobTrigger {
+    fn reads(&self) -> Vec<Key> {
+        vec![
+            key(Resource::FUNCTION, &self.metadata, &self.spec.function_name),
+            limit_ranges(self.namespace()),
+        ]
+    }
+
+    fn plan(&self, world: &World<'_>) -> Plan {
+        let payload = self.spec.payload.as_ref().map(Value::to_string);
+        if let Some(size) = payload.as_ref().map(String::len).filter(|size| *size > LARGEST_PAYLOAD)
+        {
+            let summary =
+                format!("spec.payload: it is {size} bytes, over the limit of {LARGEST_PAYLOAD}");
+            let cause =
+                Cause::lasting(Code::InvalidSpec, summary, "send a reference to the data instead");
+            return Plan { obstacle: Some(cause), keeps_others: true, ..Plan::default() };
+        }
+        let named = |after: &str| {
+            key(
+                Resource::CRON_JOB,
+                &self.metadata,
+                &shortened(format!("trigger-{after}"), LONGEST_NAME),
+            )
+        };
+        let (ours, kubeless) = (named(self.name()), named(&self.spec.function_name));
+        let function = key(Resource::FUNCTION, &self.metadata, &self.spec.function_name);
+        let mut plan = Plan { owner: Some(function.clone()), ..Plan::default() };
+        // Left in place, the CronJob that Kubeless named after the function would fire as well.
+        if kubeless != ours {
+            plan.children.push(Child { key: kubeless, wish: Wish::Absent });
+        }
+        match Target::find(world, &function) {
+            Ok(target) => {
+                plan.children.push(Child {
+                    key: ours,
+                    wish: Wish::Apply(cron_job(self, payload, &target, world)),
+                });
+            }
+            Err(cause) => plan.obstacle = Some(cause),
+        }
+        plan
+    }
+}
+
+fn cron_job(
+    trigger: &CronJobTrigger,
+    payload: Option<String>,
+    target: &Target,
+    world: &World<'_>,
+) -> Value {
+    let url = function::url(&trigger.spec.function_name, trigger.namespace(), target.port);
+    let deadline = (target.timeout.as_secs_f64().ceil() as u64).max(SHORTEST_DEADLINE_SECONDS);
+    let metadata = json!({"labels": trigger_labels(&trigger.metadata), "annotations": inherited(trigger.metadata.annotations.as_ref())});
+    let mut pod_metadata = metadata.clone();
+    crate::json::remove(&mut pod_metadata["labels"], "created-by");
+    let pod = json!({
+        "restartPolicy": "Never",
+        "automountServiceAccountToken": false,
+        "enableServiceLinks": false,
+        "imagePullSecrets": pull_secret(world).map(|secret| [secret]),
+        "containers": [{
+            "name": "trigger",
+            "image": world.image,
+            "command": ["/candor", "pod", "call", url, "--timeout", deadline.to_string()],
+            "env": payload.map(|payload| [literal_variable("CANDOR_PAYLOAD", &payload)]),
+            "resources": complete(json!({}), Role::Function, trigger.namespace(), world),
+            "securityContext": restricted(),
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+        }],
+    });
+    json!({
+        "metadata": metadata,
+        "spec": {
+            "schedule": trigger.spec.schedule,
+            "successfulJobsHistoryLimit": 3,
+            "failedJobsHistoryLimit": 1,
+            "jobTemplate": {"spec": {
+                "activeDeadlineSeconds": deadline,
+                // A retry would run the handler twice for one firing.
+                "backoffLimit": 0,
+                "template": {"metadata": pod_metadata, "spec": pod},
+            }},
+        },
+    })
+}

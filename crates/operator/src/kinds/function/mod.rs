@@ -1,0 +1,210 @@
+//! A Function gives a ConfigMap, a Service, a Deployment and perhaps an autoscaler.
+
+mod autoscaler;
+mod pod;
+
+use candor_api::{Code, Function, FunctionSpec};
+use serde_json::{Value, json};
+
+use super::{MANAGED_LABEL, inherited, key, resources};
+use crate::json::{fill, map_at, merged, remove};
+use crate::key::{Key, Resource, items};
+use crate::plan::{Cause, Child, Plan, Planner, Wish, World};
+
+const DEFAULT_PORT: u16 = 8080;
+const PORT_NAME: &str = "http-function-port";
+const CONFIG_MAP_LIMIT: usize = 1 << 20;
+
+impl Planner for Function {
+    fn reads(&self) -> Vec<Key> {
+        vec![resources::limit_ranges(self.namespace())]
+    }
+
+    fn plan(&self, world: &World<'_>) -> Plan {
+        let size = self.spec.function.len()
+            + self.spec.deps.as_ref().map_or(0, String::len)
+            + self.spec.handler.len();
+        if size > CONFIG_MAP_LIMIT {
+            let cause = Cause::lasting(
+                Code::InvalidSpec,
+                format_args!(
+                    "spec.function: the source is {size} bytes, and a ConfigMap holds {CONFIG_MAP_LIMIT}"
+                ),
+                "serve it from a URL, with the function-content-type url or url+zip",
+            );
+            return Plan { obstacle: Some(cause), keeps_others: true, ..Plan::default() };
+        }
+        let mut plan = Plan::default();
+        let autoscaler = autoscaler::plan(self, &mut plan.warnings);
+        let children = [
+            (Resource::CONFIG_MAP, self.name(), config_map(self)),
+            (Resource::SERVICE, self.name(), service(self, &mut plan.warnings)),
+            (
+                Resource::DEPLOYMENT,
+                self.name(),
+                deployment(self, autoscaler.is_some(), world, &mut plan.warnings),
+            ),
+        ];
+        let autoscaler = autoscaler.map(|(name, object)| (Resource::AUTOSCALER, name, object));
+        for (resource, name, object) in children.into_iter().chain(autoscaler) {
+            plan.children.push(Child {
+                key: key(resource, &self.metadata, name),
+                wish: Wish::Apply(object),
+            });
+        }
+        plan.status.insert(
+            "url".into(),
+            json!(url(self.name(), self.namespace(), Ports::of(&self.spec).service)),
+        );
+        plan
+    }
+}
+
+pub(super) fn url(name: &str, namespace: Option<&str>, port: u16) -> String {
+    format!("http://{name}.{}.svc:{port}", namespace.unwrap_or_default())
+}
+
+/// Where a function is called: the first port of its Service, and the container's port behind it.
+pub(super) struct Ports {
+    pub(super) service: u16,
+    container: u16,
+    /// If the Service refers to the container's port by name.
+    container_name: Option<String>,
+}
+
+impl Ports {
+    pub(super) fn of(spec: &FunctionSpec) -> Self {
+        let first = spec.service.as_ref().map_or(&Value::Null, |service| &service["ports"][0]);
+        let number = |value: &Value| {
+            value.as_u64().and_then(|port| u16::try_from(port).ok()).filter(|port| *port > 0)
+        };
+        let service = number(&first["port"]).unwrap_or(DEFAULT_PORT);
+        let Some(name) = first["targetPort"].as_str() else {
+            return Self {
+                service,
+                container: number(&first["targetPort"]).unwrap_or(service),
+                container_name: None,
+            };
+        };
+        let declared = spec
+            .container()
+            .ports
+            .into_iter()
+            .flatten()
+            .find(|port| port.name.as_deref() == Some(name));
+        let container = declared
+            .and_then(|port| u16::try_from(port.container_port).ok())
+            .unwrap_or(DEFAULT_PORT);
+        Self { service, container, container_name: Some(name.to_owned()) }
+    }
+}
+
+/// The labels that Kubeless's clients select by.
+fn selector(function: &Function) -> Value {
+    json!({"created-by": "kubeless", "function": function.name()})
+}
+
+fn labels(function: &Function) -> Value {
+    merged(selector(function), inherited(function.metadata.labels.as_ref()))
+}
+
+/// The ConfigMap's key for the code. As on Kubeless, an archive's has no ending.
+fn source_key(spec: &FunctionSpec) -> String {
+    let suffix = if spec.content_type().archive.is_some() {
+        ""
+    } else {
+        spec.runtime().language.source_suffix()
+    };
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '-';
+    spec.module().replace(|c| !is_allowed(c), "_") + suffix
+}
+
+fn config_map(function: &Function) -> Value {
+    let spec = &function.spec;
+    let mut data = json!({"handler": spec.handler});
+    if spec.image().is_none() {
+        data[source_key(spec)] = json!(spec.function);
+        data[spec.runtime().language.dependency_file()] = json!(spec.deps);
+    }
+    json!({"metadata": {"labels": labels(function)}, "data": data})
+}
+
+fn service(function: &Function, warnings: &mut Vec<String>) -> Value {
+    let mut spec = function.spec.service.clone().unwrap_or_else(|| json!({}));
+    // Kubeless's clients write Go's empty values for what they do not set.
+    if let Some(fields) = spec.as_object_mut() {
+        fields.retain(|_, value| *value != json!("") && *value != json!({}) && *value != json!([]));
+    }
+    if spec["ports"].is_null() {
+        if spec.as_object().is_some_and(|fields| fields.keys().any(|key| key != "selector")) {
+            warnings.push(
+                "spec.service is ignored, as on Kubeless, because it lists no ports; add one"
+                    .into(),
+            );
+        }
+        spec = json!({"ports": [{"port": DEFAULT_PORT}]});
+    }
+    for (index, port) in spec["ports"].as_array_mut().into_iter().flatten().enumerate() {
+        if port["targetPort"] == 0 {
+            remove(port, "targetPort");
+        }
+        let name = (index == 0).then_some(PORT_NAME);
+        fill(port, json!({"name": name, "protocol": "TCP", "targetPort": port["port"]}));
+    }
+    if spec["selector"].is_null() {
+        spec["selector"] = selector(function);
+    }
+    json!({"metadata": {"labels": labels(function)}, "spec": merged(spec, json!({"type": "ClusterIP"}))})
+}
+
+fn deployment(
+    function: &Function,
+    is_autoscaled: bool,
+    world: &World<'_>,
+    warnings: &mut Vec<String>,
+) -> Value {
+    let written = function.spec.deployment.clone().unwrap_or_default();
+    let annotations = inherited(function.metadata.annotations.as_ref());
+    let mut spec = map_at(&written, "/spec");
+    if is_autoscaled && remove(&mut spec, "replicas").is_some() {
+        warnings.push("spec.deployment.spec.replicas is ignored, because the autoscaler sets it; use minReplicas".into());
+    }
+    spec["selector"]["matchLabels"] =
+        merged(selector(function), map_at(&spec, "/selector/matchLabels"));
+    if spec["strategy"]["type"] != "Recreate" {
+        // Both bounds are ours, so that both go if the type changes.
+        let surge = &spec["strategy"]["rollingUpdate"]["maxSurge"];
+        let unavailable = if *surge == 0 || *surge == "0%" { 1 } else { 0 };
+        let rolling = json!({"maxUnavailable": unavailable, "maxSurge": "25%"});
+        fill(&mut spec, json!({"strategy": {"type": "RollingUpdate", "rollingUpdate": rolling}}));
+    }
+
+    let ports = Ports::of(&function.spec);
+    let scraping = json!({
+        "prometheus.io/scrape": "true", "prometheus.io/path": "/metrics", "prometheus.io/port": ports.container.to_string(),
+    });
+    let selected = merged(json!({MANAGED_LABEL: "true"}), map_at(&spec, "/selector/matchLabels"));
+    spec["template"] = json!({
+        "metadata": {
+            "labels": merged(merged(selected, map_at(&spec, "/template/metadata/labels")), labels(function)),
+            "annotations": merged(merged(map_at(&spec, "/template/metadata/annotations"), annotations.clone()), scraping),
+        },
+        "spec": pod::spec(function, map_at(&spec, "/template/spec"), &ports, world),
+    });
+    let written_name = items(&written, "/spec/template/spec/containers")
+        .first()
+        .and_then(|first| first["name"].as_str());
+    if let Some(name) = written_name.filter(|name| !name.is_empty() && *name != function.name()) {
+        warnings.push(format!(
+            "the first container is named after the function, not {}",
+            candor_api::quoted(name)
+        ));
+    }
+    json!({
+        "metadata": {
+            "labels": merged(merged(selector(function), map_at(&written, "/metadata/labels")), labels(function)),
+            "annotations": merged(map_at(&written, "/metadata/annotations"), annotations),
+        },
+        "spec": spec,
+    })
+}

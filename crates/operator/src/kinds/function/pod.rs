@@ -1,0 +1,195 @@
+//! A function's pod: a stock image, into which an init container copies Candor and the code.
+
+use candor_api::{Function, FunctionSpec};
+use serde_json::{Value, json};
+
+use super::{Ports, source_key};
+use crate::json::{fill, map_at, merged, remove, unique_by};
+use crate::key::{items, text};
+use crate::kinds::resources::{Role, complete};
+use crate::kinds::{literal_variable, pull_secret, restricted};
+use crate::plan::World;
+
+const CODE: &str = "/kubeless";
+const BINARY: &str = "/candor-run/candor";
+const HANDLERS: [&str; 4] = ["exec", "grpc", "httpGet", "tcpSocket"];
+/// Covers the time that a pod keeps accepting calls after SIGTERM.
+const GRACE_MARGIN_SECONDS: u64 = 15;
+
+/// Completes the pod spec that the user wrote.
+pub(super) fn spec(function: &Function, mut pod: Value, ports: &Ports, world: &World<'_>) -> Value {
+    let mut containers = items(&pod, "/containers").to_vec();
+    let written = if containers.is_empty() { json!({}) } else { containers.remove(0) };
+    let mut main = serving_container(function, written, ports);
+    // As on Kubeless, an init container without an image only carries resources.
+    let (mut init, resources_only): (Vec<_>, Vec<_>) = items(&pod, "/initContainers")
+        .iter()
+        .cloned()
+        .partition(|container| !text(container, "/image").is_empty());
+
+    if function.spec.image().is_none() {
+        add_runtime(function, &mut main, &pod, world);
+        let resources =
+            resources_only.first().map_or(json!({}), |first| map_at(first, "/resources"));
+        let resources = complete(resources, Role::Install, function.namespace(), world);
+        init.splice(0..0, init_containers(function, &main, &resources, world));
+        let volumes = items(&pod, "/volumes").iter().cloned().chain(volumes(function));
+        pod["volumes"] = json!(unique_by("name", volumes));
+        let secrets = unique_by(
+            "name",
+            items(&pod, "/imagePullSecrets").iter().cloned().chain(pull_secret(world)),
+        );
+        pod["imagePullSecrets"] = json!((!secrets.is_empty()).then_some(secrets));
+        fill(&mut pod, json!({"securityContext": {"fsGroup": 1000}}));
+    }
+    containers.insert(0, main);
+    pod["containers"] = json!(containers);
+    pod["initContainers"] = json!((!init.is_empty()).then_some(init));
+    merged(
+        pod,
+        json!({"terminationGracePeriodSeconds": function.spec.timeout().as_secs() + GRACE_MARGIN_SECONDS}),
+    )
+}
+
+/// What Kubeless's contract gives any function, also one with an image of its own.
+fn serving_container(function: &Function, mut container: Value, ports: &Ports) -> Value {
+    container["name"] = json!(function.name());
+    let contract = function.spec.contract(ports.container, CODE);
+    let contract = contract.iter().map(|(name, value)| literal_variable(name, value));
+    container["env"] =
+        json!(unique_by("name", items(&container, "/env").iter().cloned().chain(contract)));
+
+    let mut declared = items(&container, "/ports").to_vec();
+    if !declared.iter().any(|port| port["containerPort"] == ports.container) {
+        declared.push(json!({"containerPort": ports.container, "name": ports.container_name}));
+    }
+    container["ports"] =
+        declared.into_iter().map(|port| merged(port, json!({"protocol": "TCP"}))).collect();
+
+    let health = json!({"httpGet": {"path": "/healthz", "port": ports.container}});
+    fill(
+        &mut container,
+        json!({"readinessProbe": {}, "terminationMessagePolicy": "FallbackToLogsOnError"}),
+    );
+    for name in ["livenessProbe", "readinessProbe", "startupProbe"] {
+        // A probe that only tunes the timing asks /healthz.
+        if let Some(probe) =
+            container.get_mut(name).filter(|probe| HANDLERS.iter().all(|key| probe[key].is_null()))
+        {
+            fill(probe, health.clone());
+            if name == "readinessProbe" {
+                fill(
+                    probe,
+                    json!({"periodSeconds": 1, "timeoutSeconds": 2, "failureThreshold": 5}),
+                );
+            }
+        }
+    }
+    container
+}
+
+fn add_runtime(function: &Function, container: &mut Value, pod: &Value, world: &World<'_>) {
+    let installer_env = world.settings.installer_env();
+    let installer_env = (!installer_env.is_empty()).then(|| json!(installer_env).to_string());
+    let ours = [
+        ("HOME", Some("/tmp")),
+        ("CANDOR_CACHE_DIR", Some("/candor-run/cache")),
+        ("CANDOR_INSTALLER_ENV", installer_env.as_deref()),
+    ];
+    let ours = ours.into_iter().filter_map(|(name, value)| Some(literal_variable(name, value?)));
+    container["env"] =
+        json!(unique_by("name", ours.chain(items(container, "/env").iter().cloned())));
+
+    let mounts = [("candor-tmp", "/tmp"), ("candor-code", CODE), ("candor-run", "/candor-run")];
+    let mounts = mounts.into_iter().map(|(name, path)| json!({"name": name, "mountPath": path}));
+    container["volumeMounts"] = json!(unique_by(
+        "mountPath",
+        mounts.chain(items(container, "/volumeMounts").iter().cloned())
+    ));
+
+    container["image"] = json!(world.settings.runtime_image(&function.spec.runtime()));
+    container["resources"] =
+        complete(map_at(container, "/resources"), Role::Function, function.namespace(), world);
+    container["securityContext"] =
+        security_context(map_at(container, "/securityContext"), &pod["securityContext"]);
+    fill(container, json!({"command": [BINARY, "pod", "serve"]}));
+}
+
+/// The restricted level, wherever the user has not chosen otherwise.
+fn security_context(written: Value, pod: &Value) -> Value {
+    let mut defaults = restricted();
+    for key in pod.as_object().into_iter().flat_map(|pod| pod.keys()) {
+        remove(&mut defaults, key);
+    }
+    if written.get("runAsUser").unwrap_or(&pod["runAsUser"]) == 0 {
+        remove(&mut defaults, "runAsNonRoot");
+    }
+    if written["privileged"] == true {
+        remove(&mut defaults, "allowPrivilegeEscalation");
+    }
+    merged(written, defaults)
+}
+
+/// They see the variables and volumes that the function does, since those may hold credentials.
+fn init_containers(
+    function: &Function,
+    main: &Value,
+    resources: &Value,
+    world: &World<'_>,
+) -> Vec<Value> {
+    let container = |step: &str, image: &Value, command: Vec<String>| {
+        let name = if function.name() == step { format!("candor-{step}") } else { step.to_owned() };
+        let mut container =
+            json!({"name": name, "image": image, "command": command, "resources": resources});
+        for shared in
+            ["env", "envFrom", "securityContext", "terminationMessagePolicy", "volumeMounts"]
+        {
+            container[shared] = main[shared].clone();
+        }
+        container
+    };
+    let mut prepare = container("prepare", &json!(world.image), prepare_command(&function.spec));
+    if let Some(mounts) = prepare["volumeMounts"].as_array_mut() {
+        mounts.push(
+            json!({"name": "candor-source", "mountPath": "/candor-source", "readOnly": true}),
+        );
+    }
+    let install = function.spec.lists_dependencies().then(|| {
+        let install = container(
+            "install",
+            &main["image"],
+            [BINARY, "pod", "install"].map(String::from).into(),
+        );
+        merged(install, json!({"imagePullPolicy": main["imagePullPolicy"]}))
+    });
+    [prepare].into_iter().chain(install).collect()
+}
+
+/// The revision is in the template, so a change of code rolls the pods.
+fn prepare_command(spec: &FunctionSpec) -> Vec<String> {
+    let content_type = spec.function_content_type.clone().unwrap_or_else(|| "text".to_owned());
+    let flags = [
+        ("content-type", Some(content_type)),
+        ("checksum", spec.checksum.clone()),
+        ("revision", Some(spec.revision())),
+    ];
+    let flags = flags
+        .into_iter()
+        .filter_map(|(flag, value)| Some(format!("--{flag}={}", value?.replace('$', "$$"))));
+    ["/candor", "pod", "prepare"].map(String::from).into_iter().chain(flags).collect()
+}
+
+fn volumes(function: &Function) -> Vec<Value> {
+    let spec = &function.spec;
+    let deps = spec
+        .deps
+        .as_ref()
+        .map(|_| json!({"key": spec.runtime().language.dependency_file(), "path": "deps"}));
+    let files: Vec<_> =
+        [json!({"key": source_key(spec), "path": "function"})].into_iter().chain(deps).collect();
+    let scratch = ["candor-code", "candor-run", "candor-tmp"]
+        .map(|name| json!({"name": name, "emptyDir": {}}));
+    let source =
+        json!({"name": "candor-source", "configMap": {"name": function.name(), "items": files}});
+    scratch.into_iter().chain([source]).collect()
+}

@@ -1,0 +1,170 @@
+use candor_api::Settings;
+
+use super::resources::{Role, complete, limit_ranges};
+use super::*;
+use crate::plan::Wish;
+
+fn world<'a>(
+    settings: &'a Settings,
+    observed: impl IntoIterator<Item = (Key, Value)>,
+) -> World<'a> {
+    let observed = observed.into_iter().map(|(key, object)| (key, vec![object])).collect();
+    World { image: "registry.example/candor", settings, observed }
+}
+
+fn manifest(kind: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "kubeless.io/v1beta1", "kind": kind, "metadata": {"name": name, "namespace": "shop", "uid": "7"}, "spec": spec})
+}
+
+fn function(name: &str, more: Value) -> Value {
+    let spec = json!({"runtime": "python3.12", "handler": "app.main", "function": "code"});
+    manifest("Function", name, crate::json::merged(more, spec))
+}
+
+/// The children as they are sent, by kind.
+fn children(parent: &Value) -> BTreeMap<&'static str, Value> {
+    let decoded = candor_api::decode(parent);
+    let object = decoded.object.unwrap_or_else(|| panic!("{:?}", decoded.problems));
+    let (settings, kind) = (Settings::default(), Resource::of(object.kind()));
+    let target = (
+        Resource::FUNCTION.key("shop", "app"),
+        function("app", json!({"service": {"ports": [{"port": 80, "targetPort": 9000}]}})),
+    );
+    let plan = planner(object).plan(&world(&settings, [target]));
+    let applied = plan.children.iter().filter_map(|child| match &child.wish {
+        Wish::Apply(body) | Wish::ApplyOrDelete(body) => {
+            Some((child.key.resource.kind, crate::apply::complete(&child.key, body, kind, parent)))
+        }
+        Wish::Absent => None,
+    });
+    applied.collect()
+}
+
+fn pod_of(name: &str, pod: Value) -> Value {
+    let parent =
+        function(name, json!({"deps": "six", "deployment": {"spec": {"template": {"spec": pod}}}}));
+    children(&parent)["Deployment"]["spec"]["template"]["spec"].clone()
+}
+
+#[test]
+fn a_plain_function() {
+    insta::assert_snapshot!(format!("{:#}", json!(children(&function("app", json!({}))))));
+}
+
+#[test]
+fn triggers_use_the_services_port_and_not_the_containers() {
+    let route = children(&manifest("HTTPTrigger", "t", json!({"function-name": "app"})));
+    assert_eq!(
+        route["Ingress"]["spec"]["rules"][0]["http"]["paths"][0]["backend"]["service"]["port"]["number"],
+        80
+    );
+    let schedule = children(&manifest(
+        "CronJobTrigger",
+        "t",
+        json!({"function-name": "app", "schedule": "@daily"}),
+    ));
+    assert!(schedule["CronJob"].to_string().contains("http://app.shop.svc:80\""));
+}
+
+#[test]
+fn the_users_pod_is_merged_and_their_own_containers_are_left_as_written() {
+    let (sidecar, own_init) =
+        (json!({"name": "side", "image": "s"}), json!({"name": "wait", "image": "w"}));
+    let env = json!([{"name": "A", "value": "1"}, {"name": "HOME", "value": "/home"}, {"name": "A", "value": "2"}]);
+    let resources = json!({"limits": {"cpu": "2", "memory": "1Gi"}});
+    let written = json!({
+        "securityContext": {"runAsUser": 0},
+        "containers": [{"env": env}, sidecar],
+        "initContainers": [{"resources": resources}, own_init],
+    });
+    let pod = pod_of("install", written);
+    let names = |list: &Value| {
+        list.as_array()
+            .unwrap()
+            .iter()
+            .map(|each| each["name"].as_str().unwrap())
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    assert_eq!(names(&pod["initContainers"]), "prepare candor-install wait");
+    assert_eq!((&pod["containers"][1], &pod["initContainers"][2]), (&sidecar, &own_init));
+    assert_eq!(pod["initContainers"][1]["resources"], resources);
+    let main = &pod["containers"][0];
+    assert!(names(&main["env"]).starts_with("CANDOR_CACHE_DIR HOME A MOD_NAME"), "{}", main["env"]);
+    assert_eq!(
+        (&main["env"][1]["value"], &main["env"][2]["value"]),
+        (&json!("/home"), &json!("2"))
+    );
+    assert!(
+        main["securityContext"]["runAsUser"].is_null()
+            && main["securityContext"]["runAsNonRoot"].is_null()
+    );
+
+    let own_image = pod_of("app", json!({"containers": [{"image": "mine"}]}));
+    assert!(
+        own_image["initContainers"].is_null()
+            && own_image["containers"][0]["securityContext"].is_null()
+    );
+}
+
+#[test]
+fn resources_come_from_the_manifest_then_a_limit_range_then_the_defaults() {
+    let settings = Settings::default();
+    for (written, range, request, limit) in [
+        (json!({}), json!({}), json!("64Mi"), json!("512Mi")),
+        (json!({"limits": {"memory": "32Mi"}}), json!({}), Value::Null, json!("32Mi")),
+        (json!({"requests": {"memory": "2Gi"}}), json!({}), json!("2Gi"), json!("2Gi")),
+        (json!({}), json!({"default": {"memory": "1Gi"}}), Value::Null, Value::Null),
+        (json!({}), json!({"defaultRequest": {"memory": "1Gi"}}), Value::Null, json!("1Gi")),
+        (json!({}), json!({"default": {"cpu": "1"}}), json!("64Mi"), json!("512Mi")),
+    ] {
+        let limits = json!({"spec": {"limits": [crate::json::merged(range.clone(), json!({"type": "Container"}))]}});
+        let resources = complete(
+            written.clone(),
+            Role::Function,
+            Some("shop"),
+            &world(&settings, [(limit_ranges(Some("shop")), limits)]),
+        );
+        assert_eq!(
+            (&resources["requests"]["memory"], &resources["limits"]["memory"]),
+            (&request, &limit),
+            "{written} {range}"
+        );
+    }
+}
+
+#[test]
+fn old_autoscalers_are_converted() {
+    let service = json!({"kind": "Service", "name": "app"});
+    let current = json!({"type": "Pods", "pods": {"metric": {"name": "m"}, "target": {"type": "AverageValue", "averageValue": "1"}}});
+    for (old, new) in [
+        (
+            json!({"type": "Pods", "pods": {"metricName": "m", "targetAverageValue": "1"}}),
+            current.clone(),
+        ),
+        (current.clone(), current),
+        (
+            json!({"type": "Object", "object": {"metricName": "function_calls", "targetValue": "2k", "target": service}}),
+            json!({"type": "Object", "object": {"metric": {"name": "function_calls"}, "describedObject": service, "target": {"type": "Value", "value": "2k"}}}),
+        ),
+    ] {
+        let parent = function(
+            "app",
+            json!({"horizontalPodAutoscaler": {"spec": {"maxReplicas": 2, "metrics": [old]}}}),
+        );
+        assert_eq!(children(&parent)["HorizontalPodAutoscaler"]["spec"]["metrics"], json!([new]));
+    }
+    let blank = json!({"metadata": {}, "spec": {"maxReplicas": 0, "scaleTargetRef": {"kind": "", "name": ""}}});
+    assert!(
+        !children(&function("app", json!({"horizontalPodAutoscaler": blank})))
+            .contains_key("HorizontalPodAutoscaler")
+    );
+}
+
+#[test]
+fn long_names_stay_distinct_and_valid() {
+    let [first, second] =
+        ["a", "b"].map(|end| shortened(format!("{}-{}{end}", "x".repeat(42), "y".repeat(20)), 52));
+    assert!(first != second && first.len() <= 52 && !first.contains("--"), "{first} {second}");
+    assert_eq!(shortened("x".repeat(52), 52), "x".repeat(52));
+}

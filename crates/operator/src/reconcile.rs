@@ -1,0 +1,184 @@
+//! One look at one object of any served kind: observe, plan, apply, report.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use candor_api::{Code, Problem, Settings};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::apply::{Applier, Setback, is_ending};
+use crate::context::Context;
+use crate::fields::{release, reowning};
+use crate::key::Key;
+use crate::plan::{Cause, Plan, Planner, World};
+use crate::queue::Next;
+use crate::server::ApiError;
+use crate::status::{Health, Outcome, notices, status};
+use crate::{health, kinds};
+
+/// Some causes show only in Events or with time, and no watch of ours reports those.
+const WHILE_PROGRESSING: Duration = Duration::from_secs(2);
+const WHILE_STALLED: Duration = Duration::from_secs(10);
+const MOST_PROBLEMS: usize = 10;
+
+/// An error here is one that could not be put in the object's status.
+pub(crate) async fn reconcile(
+    context: &Context,
+    settings: &Settings,
+    key: &Key,
+) -> Result<Next, ApiError> {
+    let cached = context.cache().get(key);
+    let Some(parent) = cached.map(|live| live.object) else {
+        context.cache().subscribe(key, Vec::new());
+        return Ok(Next::OnNews);
+    };
+    if is_ending(&parent) {
+        // The garbage collector removes the children.
+        context.amend(key, parent, release).await?;
+        return Ok(Next::OnNews);
+    }
+
+    let plan = plan(context, settings, key, &parent).await;
+    let mut applier = Applier::new(context, key, &parent);
+    let applied = match applier.carry_out(&plan).await {
+        Ok(()) => amend_parent(context, key, &parent, &plan).await.map_err(Setback::from),
+        setback => setback,
+    };
+    let (health, next) = match (applied, plan.obstacle) {
+        (Err(setback), _) if setback.is_conflict() => return Ok(Next::Retry),
+        (Err(setback), _) => (Health::Failing(setback.cause()), Next::Retry),
+        (Ok(()), Some(cause)) if is_from_server(&cause) => (Health::Failing(cause), Next::Retry),
+        (Ok(()), Some(cause)) => {
+            (Health::Failing(cause), plan.look_again.map_or(Next::OnNews, Next::After))
+        }
+        (Ok(()), None) => {
+            let health = health::assess(context, &applier.children).await;
+            let poll = match &health {
+                Health::Ready => None,
+                Health::Failing(cause) if !cause.clears_by_itself => Some(WHILE_STALLED),
+                Health::Failing(_) | Health::Progressing(_) => Some(WHILE_PROGRESSING),
+            };
+            (
+                health,
+                poll.into_iter().chain(plan.look_again).min().map_or(Next::OnNews, Next::After),
+            )
+        }
+    };
+    let Applier { records, children, .. } = applier;
+    let outcome =
+        Outcome { health, own_fields: plan.status, warnings: plan.warnings, records, children };
+    report(context, key, &parent, outcome).await?;
+    Ok(next)
+}
+
+fn is_from_server(cause: &Cause) -> bool {
+    matches!(cause.code, Code::ApiError | Code::PermissionMissing | Code::BindingDangling)
+}
+
+async fn plan(context: &Context, settings: &Settings, key: &Key, parent: &Value) -> Plan {
+    let decoded = candor_api::decode(parent);
+    let (errors, warnings): (Vec<_>, Vec<_>) =
+        decoded.problems.iter().partition(|problem| problem.is_error());
+    let planned = match decoded.object {
+        Some(object) => {
+            let planner = kinds::planner(object);
+            match observe(context, settings, key, &*planner).await {
+                (world, None) => Ok(planner.plan(&world)),
+                (_, Some(unread)) => Err(unread),
+            }
+        }
+        None => Err(invalid(&errors)),
+    };
+    let mut plan = match planned {
+        Ok(plan) => plan,
+        Err(cause) => {
+            let planner = kinds::fallback(key, parent);
+            let (world, _also_unread) = observe(context, settings, key, &*planner).await;
+            Plan { obstacle: Some(cause), ..planner.plan(&world) }
+        }
+    };
+    plan.warnings.extend(warnings.iter().map(ToString::to_string));
+    plan
+}
+
+fn invalid(errors: &[&Problem]) -> Cause {
+    let mistakes: Vec<_> = errors.iter().take(MOST_PROBLEMS).map(ToString::to_string).collect();
+    Cause::lasting(
+        Code::InvalidSpec,
+        mistakes.join(". "),
+        "correct the manifest; `candor check FILE` shows the lines",
+    )
+}
+
+/// Reads what a planner asks for, and gives the cause of the first read that failed.
+async fn observe<'a>(
+    context: &'a Context,
+    settings: &'a Settings,
+    parent: &Key,
+    planner: &dyn Planner,
+) -> (World<'a>, Option<Cause>) {
+    let reads = planner.reads();
+    context.cache().subscribe(parent, reads.clone());
+    let (mut observed, mut unread) = (BTreeMap::new(), None);
+    for key in reads {
+        match read(context, &key).await {
+            Ok(objects) => drop(observed.insert(key, objects)),
+            Err(cause) => unread = unread.or(Some(cause)),
+        }
+    }
+    (World { image: &context.image, settings, observed }, unread)
+}
+
+async fn read(context: &Context, key: &Key) -> Result<Vec<Value>, Cause> {
+    if key.name.is_empty() {
+        let cache = context.cache();
+        cache.check_listed(key.resource)?;
+        let all = cache.keys(key.resource, Some(&key.namespace)).filter_map(|key| cache.get(key));
+        return Ok(all.map(|live| live.object).collect());
+    }
+    let live = context.look_up(key).await.map_err(|error| error.cause())?;
+    Ok(live.map(|live| live.object).into_iter().collect())
+}
+
+/// Drops Kubeless's finalizer from the object itself, and gives it the owner that its plan names.
+async fn amend_parent(
+    context: &Context,
+    key: &Key,
+    parent: &Value,
+    plan: &Plan,
+) -> Result<(), ApiError> {
+    let parent = context.amend(key, parent.clone(), release).await?;
+    let Some(owner) = &plan.owner else { return Ok(()) };
+    let wanted = context.cache().get(owner).map(|live| live.object);
+    context.amend(key, parent, |parent| reowning(parent, owner, wanted.as_ref())).await.map(drop)
+}
+
+async fn report(
+    context: &Context,
+    key: &Key,
+    parent: &Value,
+    outcome: Outcome,
+) -> Result<(), ApiError> {
+    let status = status(parent, outcome, Timestamp::now());
+    let earlier = &parent["status"];
+    // A field that another controller keeps in the status is no difference of ours.
+    let is_unchanged = |field: &str| status[field] == earlier[field];
+    let mut fields =
+        status.as_object().into_iter().flat_map(|status| status.keys().map(String::as_str));
+    if fields.all(is_unchanged) && is_unchanged("warnings") {
+        return Ok(());
+    }
+    let object = json!({
+        "apiVersion": parent["apiVersion"],
+        "kind": parent["kind"],
+        // The uid keeps this status off a later object of the same name.
+        "metadata": {"name": key.name, "namespace": key.namespace, "uid": parent["metadata"]["uid"]},
+        "status": status,
+    });
+    context.apply_status(key, &object).await?;
+    for notice in notices(earlier, &status) {
+        context.tell(key, parent, notice).await;
+    }
+    Ok(())
+}

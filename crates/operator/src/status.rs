@@ -1,0 +1,156 @@
+//! The one place where an outcome becomes conditions.
+
+use candor_api::printable;
+use jiff::Timestamp;
+use serde_json::{Map, Value, json};
+
+use crate::apply::Record;
+use crate::context::Notice;
+use crate::key::{Resource, items, text};
+use crate::plan::Cause;
+
+const LONGEST_MESSAGE: usize = 4096;
+const MOST_WARNINGS: usize = 20;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Health {
+    Ready,
+    /// On its way, with what it waits for.
+    Progressing(String),
+    Failing(Cause),
+}
+
+pub(crate) struct Outcome {
+    pub(crate) health: Health,
+    pub(crate) own_fields: Map<String, Value>,
+    pub(crate) warnings: Vec<String>,
+    pub(crate) records: Vec<Record>,
+    pub(crate) children: Vec<Value>,
+}
+
+/// The status that `parent` should have. For an unchanged outcome, it is the one that it has.
+pub(crate) fn status(parent: &Value, outcome: Outcome, now: Timestamp) -> Value {
+    let (reason, message, holding) = match &outcome.health {
+        Health::Ready => ("Ready", "", "Ready"),
+        Health::Progressing(awaited) => ("Progressing", awaited.as_str(), "Reconciling"),
+        Health::Failing(cause) => (
+            cause.code.as_str(),
+            cause.message.as_str(),
+            if cause.clears_by_itself { "Reconciling" } else { "Stalled" },
+        ),
+    };
+    let generation = &parent["metadata"]["generation"];
+    let conditions = ["Ready", "Reconciling", "Stalled"].map(|kind| {
+        let state = if kind == holding { "True" } else { "False" };
+        let unchanged = condition(&parent["status"], kind).filter(|earlier| earlier["status"] == state);
+        let since = unchanged.map_or_else(|| json!(format!("{now:.0}")), |earlier| earlier["lastTransitionTime"].clone());
+        let message = if kind == holding || kind == "Ready" { clipped(message, LONGEST_MESSAGE) } else { String::new() };
+        json!({"type": kind, "status": state, "reason": reason, "message": message, "observedGeneration": generation, "lastTransitionTime": since})
+    });
+
+    let mut status = Value::Object(outcome.own_fields);
+    status["observedGeneration"] = generation.clone();
+    status["conditions"] = json!(conditions);
+    status["children"] = json!(outcome.records);
+    if !outcome.warnings.is_empty() {
+        status["warnings"] = outcome
+            .warnings
+            .iter()
+            .take(MOST_WARNINGS)
+            .map(|warning| clipped(warning, LONGEST_MESSAGE))
+            .collect();
+    }
+    let workloads: Vec<_> = outcome
+        .children
+        .iter()
+        .filter(|child| child["kind"] == Resource::DEPLOYMENT.kind)
+        .collect();
+    for field in ["replicas", "readyReplicas"].into_iter().filter(|_| !workloads.is_empty()) {
+        status[field] = json!(
+            workloads.iter().filter_map(|workload| workload["status"][field].as_i64()).sum::<i64>()
+        );
+    }
+    status
+}
+
+/// The Events for a change of status: a new reason, and new warnings.
+pub(crate) fn notices(earlier: &Value, status: &Value) -> Vec<Notice> {
+    let reason_of = |status| condition(status, "Ready").map_or("", |ready| text(ready, "/reason"));
+    let reason = reason_of(status);
+    let change = match reason {
+        _ if reason == reason_of(earlier) => None,
+        "Progressing" => None,
+        "Ready" => Some(Notice::normal(reason, "it is ready".to_owned())),
+        _ => Some(Notice {
+            is_warning: true,
+            reason: reason.to_owned(),
+            message: text(status, "/conditions/0/message").to_owned(),
+        }),
+    };
+    let fresh = items(status, "/warnings")
+        .iter()
+        .filter(|warning| !items(earlier, "/warnings").contains(warning));
+    let warnings = fresh.map(|warning| Notice {
+        is_warning: true,
+        reason: "SpecWarning".to_owned(),
+        message: text(warning, "").to_owned(),
+    });
+    change.into_iter().chain(warnings).collect()
+}
+
+fn condition<'a>(status: &'a Value, kind: &str) -> Option<&'a Value> {
+    items(status, "/conditions").iter().find(|condition| condition["type"] == kind)
+}
+
+/// Text that is safe for a terminal, of at most `longest` bytes.
+pub(crate) fn clipped(message: &str, longest: usize) -> String {
+    let message = printable(message);
+    if message.len() <= longest {
+        return message.into_owned();
+    }
+    format!("{}...", &message[..message.floor_char_boundary(longest - 3)])
+}
+
+#[cfg(test)]
+mod tests {
+    use candor_api::Code;
+
+    use super::*;
+
+    fn advance(parent: &mut Value, health: Health, second: i64) -> Vec<String> {
+        let outcome = Outcome {
+            health,
+            own_fields: Map::new(),
+            warnings: vec![],
+            records: vec![],
+            children: vec![],
+        };
+        let status = status(parent, outcome, Timestamp::from_second(second).unwrap());
+        let reasons =
+            notices(&parent["status"], &status).into_iter().map(|notice| notice.reason).collect();
+        parent["status"] = status;
+        reasons
+    }
+
+    #[test]
+    fn exactly_one_condition_holds_and_a_repeat_changes_nothing() {
+        let lasting = Cause::lasting(Code::ImageNotFound, "no such tag", "correct it");
+        let passing =
+            Cause { code: Code::ImagePullSlow, clears_by_itself: true, ..lasting.clone() };
+        let mut parent = json!({"metadata": {"generation": 3}});
+        for (health, holding, events) in [
+            (Health::Progressing("pods".into()), "Reconciling", &[][..]),
+            (Health::Failing(passing), "Reconciling", &["ImagePullSlow"]),
+            (Health::Failing(lasting), "Stalled", &["ImageNotFound"]),
+            (Health::Ready, "Ready", &["Ready"]),
+        ] {
+            assert_eq!(advance(&mut parent, health.clone(), 10), events);
+            let true_ones =
+                items(&parent, "/status/conditions").iter().filter(|each| each["status"] == "True");
+            assert_eq!(true_ones.map(|each| &each["type"]).collect::<Vec<_>>(), [holding]);
+            let before = parent.clone();
+            assert!(advance(&mut parent, health, 99).is_empty());
+            assert_eq!(parent, before);
+        }
+    }
+}

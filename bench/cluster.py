@@ -221,7 +221,10 @@ def measure(arguments: argparse.Namespace) -> Iterator[Row]:
         for name in arguments.only or MEASUREMENTS:
             harness.progress(name)
             cluster.start_fresh_operator(bench.binary)
-            yield from MEASUREMENTS[name](bench)
+            for row in MEASUREMENTS[name](bench):
+                # At once, so that a later failure does not lose it.
+                harness.progress(f"{row.measure}: {row.result}")
+                yield row
 
 
 def main() -> int:

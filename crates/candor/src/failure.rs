@@ -16,6 +16,9 @@ impl Failure {
     /// The workload or its manifest is at fault, and the command has already shown how.
     pub(crate) const REPORTED: Self = Self { code: 1, message: None };
 
+    /// The workload is not ready, for no known cause, and the command has already said so.
+    pub(crate) const UNDECIDED: Self = Self { code: 3, message: None };
+
     /// The workload or its manifest is at fault.
     pub(crate) fn workload(message: impl Display) -> Self {
         Self { code: 1, message: Some(message.to_string()) }

@@ -9,6 +9,8 @@ mod input;
 mod output;
 mod signals;
 
+use std::ffi::OsString;
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -25,12 +27,21 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    let code = match run(Arguments::parse().command) {
+    let code = match run(Arguments::parse_from(arguments()).command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => failure.report(),
     };
     output::flush();
     code
+}
+
+/// Linked as `kubectl-why`, the binary is that plugin.
+fn arguments() -> Vec<OsString> {
+    let mut arguments: Vec<_> = std::env::args_os().collect();
+    if arguments.first().is_some_and(|program| Path::new(program).ends_with("kubectl-why")) {
+        arguments.splice(..1, ["kubectl".into(), "why".into()]);
+    }
+    arguments
 }
 
 fn run(command: Command) -> Result<(), Failure> {

@@ -21,7 +21,7 @@ pub struct Evidence {
 }
 
 /// All that is known apart from objects.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Notes {
     pub(crate) now: Timestamp,
     /// The needs that were met, so that what they did not bring is absent.
@@ -176,20 +176,31 @@ impl Evidence {
     /// Whether this need was met, by itself or by a wider list.
     pub(crate) fn covers(&self, need: &Need) -> bool {
         let read = &self.notes.read;
-        let listed = |kind: &str, namespace: &str| {
+        let is_listed = |(kind, namespace)| {
             [namespace, ""].iter().any(|namespace| read.contains(&Need::list(kind, namespace)))
         };
-        read.contains(need)
-            || match need {
-                Need::Object(id) => listed(&id.kind, &id.namespace),
-                Need::List { kind, namespace, .. } => listed(kind, namespace),
-                Need::Events(id) => listed("Event", &id.namespace),
-                Need::Kinds | Need::Log { .. } | Need::Review(_) => false,
-            }
+        read.contains(need) || need.scope().is_some_and(is_listed)
+    }
+}
+
+impl Access {
+    /// The namespace and name of a user that is a service account.
+    pub(crate) fn account(&self) -> Option<(&str, &str)> {
+        self.user.strip_prefix("system:serviceaccount:")?.split_once(':')
     }
 }
 
 impl Need {
+    /// The kind and namespace of a list that would meet this need.
+    pub(crate) fn scope(&self) -> Option<(&str, &str)> {
+        match self {
+            Self::Object(id) => Some((&id.kind, &id.namespace)),
+            Self::List { kind, namespace, .. } => Some((kind, namespace)),
+            Self::Events(id) => Some(("Event", &id.namespace)),
+            Self::Kinds | Self::Log { .. } | Self::Review(_) => None,
+        }
+    }
+
     pub(crate) fn list(kind: &str, namespace: &str) -> Self {
         Self::List { kind: kind.into(), namespace: namespace.into(), selector: String::new() }
     }

@@ -98,9 +98,11 @@ impl<'a> Inquiry<'a> {
     }
 
     pub(crate) fn lookup(&self, id: &Subject) -> Lookup<'a> {
+        // An object cannot be asked for before discovery has told where its kind is served.
+        let is_locatable = || !id.kind.contains('.') || self.need(Need::Kinds);
         match self.evidence.get(id) {
             Some(object) => Lookup::Found(object),
-            None if id.name.is_empty() => Lookup::Unknown,
+            None if id.name.is_empty() || !is_locatable() => Lookup::Unknown,
             None if self.need(Need::Object(id.clone())) => Lookup::Absent,
             None => Lookup::Unknown,
         }

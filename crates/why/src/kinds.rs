@@ -87,6 +87,13 @@ pub(crate) fn unqualified(kind: &str) -> &str {
 }
 
 impl Resource {
+    /// Whether it comes from an operator, and not from Kubernetes itself.
+    pub(crate) fn is_custom(&self) -> bool {
+        let group = self.group();
+        let is_extension = group.ends_with("gateway.networking.k8s.io");
+        is_extension || (group.contains('.') && !group.ends_with(".k8s.io"))
+    }
+
     pub(crate) fn group(&self) -> &str {
         group_of(&self.api_version)
     }

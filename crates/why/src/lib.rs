@@ -5,18 +5,23 @@
 //! events, a saved snapshot, and a live cluster.
 
 mod evidence;
+mod gather;
 mod inquiry;
 mod json;
 mod kinds;
 mod logs;
 mod object;
+mod question;
+mod redact;
 mod render;
 mod report;
 mod rules;
+mod snapshot;
 mod trim;
 
 pub use evidence::Evidence;
 pub use object::Subject;
+pub use question::{Error, Question};
 pub use report::{Confidence, Finding, Report, State};
 
 /// Explains `subject` from what is in `evidence`.

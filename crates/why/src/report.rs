@@ -85,7 +85,8 @@ impl Finding {
     }
 
     pub(crate) fn quote(mut self, text: impl AsRef<str>) -> Self {
-        let mut line = text.as_ref().lines().map(str::trim).collect::<Vec<_>>().join(" ");
+        let text = crate::redact::text(text.as_ref());
+        let mut line = text.lines().map(str::trim).collect::<Vec<_>>().join(" ");
         if line.len() > LINE_BYTES {
             line.truncate(line.floor_char_boundary(LINE_BYTES));
             line.push_str("...");

@@ -13,6 +13,7 @@ mod logs;
 mod operator;
 mod pod;
 mod run;
+mod why;
 
 use crate::cluster::Cluster;
 use crate::failure::Failure;
@@ -31,6 +32,8 @@ pub(crate) enum Command {
     Uninstall(install::Uninstall),
     /// Apply manifests, and end with their addresses or with what is wrong
     Deploy(deploy::Deploy),
+    /// Name the root cause of whatever is stuck, on any cluster
+    Why(why::Why),
     /// Show what is on a cluster, and its state
     #[command(visible_alias = "ls")]
     List(list::List),
@@ -81,6 +84,7 @@ impl Command {
             Self::Install(install) => install.run().await,
             Self::Uninstall(uninstall) => uninstall.run().await,
             Self::Deploy(deploy) => deploy.run().await,
+            Self::Why(why) => why.run().await,
             Self::List(list) => list.run().await,
             Self::Logs { logs, cluster } => logs.run(&cluster).await,
             Self::Call { call, cluster } => call.run(&cluster).await,

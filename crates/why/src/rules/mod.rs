@@ -1,14 +1,21 @@
 //! The rules, grouped by layer. Each is a pure function of what an [`Inquiry`] can tell it.
 
+mod autoscaler;
+mod batch;
+mod custom;
+mod deletion;
 mod dependency;
+mod network;
 mod permission;
 mod pod;
 pub(crate) mod refusal;
+mod survey;
 mod volume;
 mod workload;
 
 use candor_api::Code;
 
+pub(crate) use self::survey::survey;
 use crate::inquiry::Inquiry;
 use crate::json::Json;
 use crate::object::Object;
@@ -21,13 +28,20 @@ const PATIENCE: i64 = 180;
 
 pub(crate) fn examine<'a>(ask: &Inquiry<'a>, object: &'a Object) -> Report {
     match object.id.kind.as_str() {
+        _ if object.is_deleted() => deletion::examine(ask, object),
         "Pod" => pod::examine(ask, object),
         "Deployment" => workload::deployment(ask, object),
         "ReplicaSet" | "ReplicationController" => workload::replica_set(ask, object),
         "StatefulSet" => workload::stateful_set(ask, object),
         "DaemonSet" => workload::daemon_set(ask, object),
         "PersistentVolumeClaim" => volume::claim(ask, object),
-        _ => Report::unknown(format!("no rule knows the kind of {object}")),
+        "Job" => batch::job(ask, object),
+        "CronJob" => batch::cron_job(ask, object),
+        "Service" => network::service(ask, object),
+        "Ingress" => network::ingress(ask, object),
+        "APIService" => network::api_service(ask, object),
+        "HorizontalPodAutoscaler" => autoscaler::examine(ask, object),
+        _ => custom::examine(ask, object),
     }
 }
 

@@ -36,7 +36,8 @@ pub(super) fn denial(ask: &Inquiry, message: &str) -> Option<Finding> {
         return None;
     }
     let Access { user, verb, resource, .. } = &access;
-    let who = account(user)
+    let who = access
+        .account()
         .map_or(format!("user {user:?}"), |(_, name)| format!("service account {name:?}"));
     let finding = match dangling(ask, &access, message) {
         Some(finding) => finding,
@@ -46,11 +47,6 @@ pub(super) fn denial(ask: &Inquiry, message: &str) -> Option<Finding> {
     let mut finding = finding.quote(part(0));
     finding.evidence.rotate_right(1);
     Some(finding)
-}
-
-/// The namespace and name of a user that is a service account.
-fn account(user: &str) -> Option<(&str, &str)> {
-    user.strip_prefix("system:serviceaccount:")?.split_once(':')
 }
 
 fn dangling(ask: &Inquiry, access: &Access, message: &str) -> Option<Finding> {
@@ -75,7 +71,8 @@ fn dangling(ask: &Inquiry, access: &Access, message: &str) -> Option<Finding> {
     Some(Finding::new(Code::BindingDangling, summary).quote(reason).fix(fix))
 }
 
-fn grant(Access { user, verb, group, resource, namespace, .. }: &Access) -> String {
+fn grant(access: &Access) -> String {
+    let Access { user, verb, group, resource, namespace, .. } = access;
     let (kind, scope) = match namespace.as_str() {
         "" => ("clusterrole", String::new()),
         namespace => ("role", format!(" -n {}", shell_word(namespace))),
@@ -83,7 +80,7 @@ fn grant(Access { user, verb, group, resource, namespace, .. }: &Access) -> Stri
     let (plural, part) = resource.split_at(resource.find('/').unwrap_or(resource.len()));
     let dot = if group.is_empty() { "" } else { "." };
     let target = shell_word(&format!("{plural}{dot}{group}{part}"));
-    let (holder, subject) = match account(user) {
+    let (holder, subject) = match access.account() {
         Some((namespace, name)) => (name, format!("--serviceaccount={namespace}:{name}")),
         None => ("may", format!("--user={user}")),
     };

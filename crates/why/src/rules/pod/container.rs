@@ -94,7 +94,7 @@ impl<'a> Container<'a> {
     ///
     /// A container in a crash loop may be running, and even ready, at any one moment. It counts as
     /// failing until it has clearly outlived the run before.
-    pub(super) fn failed_run(&self, ask: &Inquiry) -> Option<&'a Value> {
+    pub(in crate::rules) fn failed_run(&self, ask: &Inquiry) -> Option<&'a Value> {
         let is_sidecar_of_ended_pod = self.is_init && !self.blocks_start() && self.pod.has_ended();
         if self.has_succeeded() || is_sidecar_of_ended_pod {
             return None;

@@ -1,0 +1,72 @@
+//! Candor's own kinds, whose status lists their children and names what only the operator knows.
+
+use candor_api::{Code, Kind, SYSTEM_NAMESPACE};
+
+use crate::inquiry::{Inquiry, Lookup};
+use crate::json::Json;
+use crate::kinds::qualified;
+use crate::object::{Object, Subject};
+use crate::report::{Finding, Report};
+use crate::rules::{REACTION, condition_line, unexplained};
+
+const OPERATOR: &str = "candor-operator";
+
+/// Nothing, unless Candor serves this object.
+pub(super) fn examine<'a>(ask: &Inquiry<'a>, object: &'a Object) -> Option<Report> {
+    let id = |kind: Kind| qualified(&kind.names().api_version(), kind.names().kind);
+    Kind::ALL.iter().find(|kind| id(**kind) == object.id.kind)?;
+    let ready = object.condition("Ready", true).or(object.condition("Ready", false));
+    let Some(ready) = ready.filter(|_| !object.lags()) else { return unanswered(ask, object) };
+
+    let children = object.items("status.children").iter();
+    let mut related: Vec<_> =
+        children.map(|it| Subject::referred(it, object.namespace())).collect();
+    related.retain(|child| child.kind != "ConfigMap" && !child.kind.contains('.'));
+    related.sort_by_key(|child| child.kind != "Deployment");
+    if let Some(function) = object.at("spec.function-name").as_str() {
+        related.insert(0, Subject::new(&id(Kind::Function), object.namespace(), function));
+    }
+    let related = related.iter().filter_map(|it| ask.lookup(it).found());
+    let below: Report = related.map(|child| ask.examine(child)).collect();
+    if ready.text("status") == "True" {
+        return Some(below);
+    }
+    let Ok(code) = ready.text("reason").parse::<Code>() else {
+        let waited = ask.since(ready.time("lastTransitionTime"));
+        let report = || unexplained(ask, object, waited, &condition_line(ready));
+        return Some(if below.is_well() { report() } else { below });
+    };
+    // The same rules have more to go on here than in the operator, which reads no logs.
+    let is_about_pods = code < Code::ChildRejected || code == Code::CauseUnknown;
+    if is_about_pods && below.is_stuck() {
+        return Some(below);
+    }
+    let message = ready.text("message");
+    let (cause, fix) = message.rsplit_once("; fix: ").unwrap_or((message, code.usual_fix()));
+    let finding = Finding::new(code, cause)
+        .quote(format!("the operator reports Ready=False: {code}"))
+        .fix(fix)
+        .transient_if(object.condition("Stalled", true).is_none());
+    Some(Report::from(finding).and(below))
+}
+
+fn unanswered<'a>(ask: &Inquiry<'a>, object: &'a Object) -> Option<Report> {
+    let operator = match ask.get("Deployment", SYSTEM_NAMESPACE, OPERATOR) {
+        Lookup::Found(operator) => operator,
+        // Another controller may serve this kind here.
+        Lookup::Absent | Lookup::Unknown => return None,
+    };
+    let report = ask.examine(operator);
+    if report.state == crate::State::Healthy
+        && ask.since(super::drift::last_edit(object)) < REACTION
+    {
+        return Some(Report::progressing(format!(
+            "{object}: the operator has not seen the latest change yet"
+        )));
+    }
+    let finding = Finding::new(Code::ControllerAbsent, "Candor's operator has not acted on it")
+        .quote(format!("{operator} in {SYSTEM_NAMESPACE} is {}", report.state))
+        .because(&report)
+        .fix(format!("read its log, or start it: kubectl logs {}", operator.id.arguments()));
+    Some(finding.into())
+}

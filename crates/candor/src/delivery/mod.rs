@@ -6,6 +6,7 @@ mod plan;
 mod prune;
 mod tracker;
 mod wait;
+mod workload;
 
 use std::time::Duration;
 

@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::Applied;
+use super::{Applied, workload};
 use crate::cluster::{Phase, State};
 
 /// Objects written together can be stuck for a moment, until the operator has seen them all.
@@ -27,7 +27,11 @@ pub(super) struct Entry {
 impl Tracker {
     pub(super) fn new(applied: Vec<Applied>) -> Self {
         let entry = |applied: Applied| {
-            let state = applied.kind.map(|_| State::of(&applied.object));
+            let state = match applied.kind {
+                Some(_) => Some(State::of(&applied.object)),
+                None => workload::is_awaited(&applied.object)
+                    .then(|| workload::waiting("it has just been applied".into())),
+            };
             let is_stuck = state.as_ref().is_some_and(|state| state.phase == Phase::Stuck);
             Entry { applied, state, verdict_at: is_stuck.then(|| Instant::now() + HOLD_IF_EARLIER) }
         };

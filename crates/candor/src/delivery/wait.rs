@@ -14,7 +14,8 @@ use kube::{Api, Client, ResourceExt};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::tracker::Tracker;
-use crate::cluster::{self, Cause, Phase, State};
+use super::workload;
+use crate::cluster::{self, Phase, State, Target};
 use crate::failure::Failure;
 use crate::output;
 
@@ -22,8 +23,14 @@ const OPERATOR: &str = "candor-operator";
 /// How long the operator may say nothing before we look into it.
 const SILENCE: Duration = Duration::from_secs(3);
 
-/// News of the tracker's entry with this index, or why there is none.
-type Updates = LocalBoxStream<'static, Result<(usize, State), watcher::Error>>;
+/// News of the tracker's entry with some index, or why there is none.
+pub(super) enum Update {
+    State(usize, State),
+    Deleted(String),
+    Interrupted(watcher::Error),
+}
+
+pub(super) type Updates = LocalBoxStream<'static, Update>;
 
 pub(super) async fn wait(
     client: &Client,
@@ -40,13 +47,16 @@ pub(super) async fn wait(
         let verdict_at = tracker.verdict_at();
         tokio::select! {
             Some(update) = updates.next() => match update {
-                Ok((index, state)) => {
+                Update::State(index, state) => {
                     last_error = None;
                     if let Some(entry) = tracker.observe(index, state.clone()) {
                         progress.note(format!("{}: {}", entry.applied, state.summary()));
                     }
                 }
-                Err(error) => {
+                Update::Deleted(object) => return Err(Failure::workload(format!(
+                    "{object} was deleted before it was ready\n  hint: find out what deleted it, and deploy it again"
+                ))),
+                Update::Interrupted(error) => {
                     let text = cluster::interrupted("follow the objects' status", error)?;
                     if last_error.replace(text.clone()).as_ref() != Some(&text) {
                         progress.warn(&text);
@@ -70,19 +80,22 @@ pub(super) async fn wait(
     Ok(())
 }
 
-/// One watch for each kind and namespace.
+/// One watch for each served kind and namespace, and one inquiry for each other workload.
 fn sources(client: &Client, tracker: &Tracker) -> Vec<Updates> {
+    let mut sources = Vec::new();
     let mut groups = HashMap::<_, HashMap<_, _>>::new();
     for (index, entry) in tracker.entries().iter().enumerate() {
         let object = &entry.applied.object;
         if let Some((kind, namespace)) = entry.applied.kind.zip(object.namespace()) {
             groups.entry((kind, namespace)).or_default().insert(object.name_any(), index);
+        } else if entry.state.is_some() {
+            sources.push(workload::follow(client, index, object));
         }
     }
-    groups
-        .into_iter()
-        .map(|((kind, namespace), names)| watch(client, kind, &namespace, names))
-        .collect()
+    for ((kind, namespace), names) in groups {
+        sources.push(watch(client, kind, &namespace, names));
+    }
+    sources
 }
 
 fn watch(client: &Client, kind: Kind, namespace: &str, names: HashMap<String, usize>) -> Updates {
@@ -92,24 +105,17 @@ fn watch(client: &Client, kind: Kind, namespace: &str, names: HashMap<String, us
         [name] => watcher::Config::default().fields(&format!("metadata.name={name}")),
         _ => watcher::Config::default(),
     };
-    let update = move |event| {
-        let (state, object) = match event {
-            Ok(watcher::Event::Apply(object) | watcher::Event::InitApply(object)) => {
-                (State::of(&object), object)
-            }
-            Ok(watcher::Event::Delete(object)) => (deleted(), object),
-            Ok(watcher::Event::Init | watcher::Event::InitDone) => return None,
-            Err(error) => return Some(Err(error)),
-        };
-        Some(Ok((*names.get(&object.name_any())?, state)))
+    let update = move |event: Result<watcher::Event<DynamicObject>, _>| match event {
+        Ok(watcher::Event::Apply(object) | watcher::Event::InitApply(object)) => {
+            Some(Update::State(*names.get(&object.name_any())?, State::of(&object)))
+        }
+        Ok(watcher::Event::Delete(object)) if names.contains_key(&object.name_any()) => {
+            Some(Update::Deleted(Target::new(kind, &object.name_any()).to_string()))
+        }
+        Ok(_) => None,
+        Err(error) => Some(Update::Interrupted(error)),
     };
     watcher(api, config).default_backoff().map(update).filter_map(std::future::ready).boxed_local()
-}
-
-fn deleted() -> State {
-    let message = "something deleted it meanwhile".to_owned();
-    let cause = Cause { code: "Deleted".into(), message, fix: Some("deploy it again".into()) };
-    State { phase: Phase::Stuck, cause: Some(cause), ..State::default() }
 }
 
 fn is_unanswered(tracker: &Tracker) -> bool {

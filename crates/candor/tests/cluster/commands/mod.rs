@@ -1,0 +1,44 @@
+//! The commands that work on a cluster.
+
+mod deploy;
+mod failures;
+mod kubeless;
+mod logs;
+
+use serde_json::{Value, json};
+
+use crate::harness::{Namespace, Ran};
+
+const ECHO: &str = "def run(event, context):\n    return event['data'] or 'nothing'\n";
+
+/// Runs a command line that needs no quoting.
+fn candor(ns: &Namespace, line: &str) -> Ran {
+    ns.candor(line.split(' '))
+}
+
+#[track_caller]
+fn json_of(ns: &Namespace, line: &str) -> Value {
+    serde_json::from_str(&candor(ns, line).ok()).unwrap()
+}
+
+fn function(name: &str, code: &str) -> Value {
+    json!({
+        "apiVersion": "kubeless.io/v1beta1", "kind": "Function", "metadata": {"name": name},
+        "spec": {"runtime": "python3.12", "handler": "app.run", "function": code},
+    })
+}
+
+/// A function that is ready without a pod.
+fn idle_function(name: &str) -> Value {
+    let mut function = function(name, ECHO);
+    function["spec"]["deployment"] = json!({"spec": {"replicas": 0}});
+    function
+}
+
+/// Writes a Python project into the folder of its name.
+fn project(ns: &Namespace, name: &str, functions: Value) {
+    let provider = json!({"name": "kubeless", "runtime": "python3.12"});
+    let project = json!({"service": name, "provider": provider, "functions": functions});
+    ns.write(&format!("{name}/serverless.yml"), project.to_string());
+    ns.write(&format!("{name}/app.py"), ECHO);
+}

@@ -167,11 +167,13 @@ impl<'a> Applier<'a> {
         if was_kubeless {
             self.tell(Notice::normal("Adopted", format!("took over {key}"))).await;
         }
+        // The server keeps a Service's address when we stop asking for it, even if it is `None`.
+        let stays_headless = is_headless(&live) && !is_headless(object);
+        let kept = stays_headless.then_some("spec.clusterIP");
         let why = match context.apply(key, object).await {
-            Err(error) if error.is_immutable() => error.to_string(),
+            Err(error) if error.is_immutable(kept) => error.to_string(),
             Err(error) => return Err(error),
-            // The server keeps a Service's address without complaint, even when that is `None`.
-            Ok(now) if is_headless(&now.object) && !is_headless(object) => {
+            Ok(now) if stays_headless && is_headless(&now.object) => {
                 "it is no longer headless".to_owned()
             }
             // The fields of an object older than server-side apply get an owner only now.

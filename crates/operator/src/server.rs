@@ -7,6 +7,7 @@ use candor_api::Code;
 use http::Method;
 use kube::Client;
 use kube::core::Status;
+use kube::core::response::StatusCause;
 use serde_json::{Value, json};
 
 use crate::fields::MANAGER;
@@ -61,16 +62,16 @@ impl ApiError {
         self.status().is_some_and(|status| status.code == 409)
     }
 
-    /// Whether the object is valid, and was refused only for changing what cannot change.
-    pub(crate) fn is_immutable(&self) -> bool {
-        let causes = self
-            .status()
-            .and_then(|status| status.details.as_ref())
-            .map_or(&[][..], |details| &details.causes);
-        let is_immutable = |message: &str| {
-            message.contains("immutable") || message.contains("may not change once set")
+    /// Whether the object is valid, and was refused only for what cannot change: an immutable
+    /// field, or the field `kept`, whose old value the server holds on to.
+    pub(crate) fn is_immutable(&self, kept: Option<&str>) -> bool {
+        let details = self.status().and_then(|status| status.details.as_ref());
+        let causes = details.map_or(&[][..], |details| &details.causes);
+        let cannot_change = |cause: &StatusCause| {
+            ["immutable", "may not change once set"].iter().any(|sign| cause.message.contains(sign))
+                || kept.is_some_and(|field| cause.field.starts_with(field))
         };
-        !causes.is_empty() && causes.iter().all(|cause| is_immutable(&cause.message))
+        !causes.is_empty() && causes.iter().all(cannot_change)
     }
 
     pub(crate) fn cause(&self) -> Cause {

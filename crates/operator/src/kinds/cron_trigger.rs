@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::resources::{Role, complete, limit_ranges};
 use super::{
     Target, function, inherited, key, literal_variable, pull_secret, restricted, shortened,
-    trigger_labels,
+    trigger_labels, with_derived_defaults,
 };
 use crate::key::{Key, Resource};
 use crate::plan::{Cause, Child, Plan, Planner, Wish, World};
@@ -99,7 +99,7 @@ fn cron_job(
                 "activeDeadlineSeconds": deadline,
                 // A retry would run the handler twice for one firing.
                 "backoffLimit": 0,
-                "template": {"metadata": pod_metadata, "spec": pod},
+                "template": {"metadata": pod_metadata, "spec": with_derived_defaults(pod)},
             }},
         },
     })

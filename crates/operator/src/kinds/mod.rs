@@ -12,7 +12,8 @@ use candor_api::{Code, Served, checksum};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
 
-use crate::key::{Key, Resource};
+use crate::json::fill;
+use crate::key::{Key, Resource, text};
 use crate::plan::{Cause, Plan, Planner, World};
 
 /// The label by which the operator's watches find its children and their pods.
@@ -127,6 +128,31 @@ fn restricted() -> Value {
         "capabilities": {"drop": ["ALL"]},
         "seccompProfile": {"type": "RuntimeDefault"},
     })
+}
+
+/// States the defaults that the server derives from other fields. It fills them in only once, so
+/// they would outlast an edit of the image or the removal of the service account.
+fn with_derived_defaults(mut pod: Value) -> Value {
+    for list in ["containers", "initContainers"] {
+        for container in pod[list].as_array_mut().into_iter().flatten() {
+            let (name, digest) = match text(container, "/image").split_once('@') {
+                Some((name, _)) => (name, true),
+                None => (text(container, "/image"), false),
+            };
+            let tag = name.rsplit('/').next().and_then(|last| last.split_once(':'));
+            let floats = tag.map_or(!digest, |(_, tag)| tag == "latest");
+            fill(
+                container,
+                json!({"imagePullPolicy": if floats { "Always" } else { "IfNotPresent" }}),
+            );
+        }
+    }
+    let names = ["serviceAccountName", "serviceAccount"];
+    let account = names.iter().find_map(|name| {
+        pod[name].as_str().filter(|account| !account.is_empty()).map(str::to_owned)
+    });
+    names.iter().for_each(|name| pod[name] = json!(account));
+    pod
 }
 
 fn pull_secret(world: &World<'_>) -> Option<Value> {

@@ -9,7 +9,7 @@ fn world<'a>(
     observed: impl IntoIterator<Item = (Key, Value)>,
 ) -> World<'a> {
     let observed = observed.into_iter().map(|(key, object)| (key, vec![object])).collect();
-    World { image: "registry.example/candor", settings, observed }
+    World { image: "registry.example/candor:1", settings, observed }
 }
 
 fn manifest(kind: &str, name: &str, spec: Value) -> Value {
@@ -68,8 +68,10 @@ fn triggers_use_the_services_port_and_not_the_containers() {
 
 #[test]
 fn the_users_pod_is_merged_and_their_own_containers_are_left_as_written() {
-    let (sidecar, own_init) =
-        (json!({"name": "side", "image": "s"}), json!({"name": "wait", "image": "w"}));
+    let (sidecar, own_init) = (
+        json!({"name": "side", "image": "s", "imagePullPolicy": "Never"}),
+        json!({"name": "wait", "image": "w", "imagePullPolicy": "Never"}),
+    );
     let env = json!([{"name": "A", "value": "1"}, {"name": "HOME", "value": "/home"}, {"name": "A", "value": "2"}]);
     let resources = json!({"limits": {"cpu": "2", "memory": "1Gi"}});
     let written = json!({

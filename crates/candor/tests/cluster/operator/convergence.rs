@@ -38,6 +38,7 @@ fn any_objects(runner: &mut TestRunner, name: &str) -> [Value; 3] {
         "containers": pick(json!([[container], [container, {"name": "side", "image": "busybox"}]])),
         "initContainers": pick(json!([null, [{"resources": {"limits": {"memory": "1Gi"}}}]])),
         "volumes": pick(json!([null, [], [{"name": "v", "emptyDir": {}}], [{"name": "v", "secret": {"secretName": "staff"}}]])),
+        "serviceAccountName": pick(json!([null, "other"])),
         // No pod is ever scheduled.
         "nodeSelector": pick(json!([{"no": "node"}, {"none": "either"}])),
     });
@@ -200,7 +201,7 @@ fn applying_one_spec_over_another_gives_the_children_of_the_second_alone() {
         ns.put(&second);
         for parent in ns.wait_until_observed() {
             let reason = &super::ready(&parent)["reason"];
-            assert!(reason != "InvalidSpec" && reason != "ChildRejected", "{parent:#}");
+            assert!(reason != "InvalidSpec" && reason != "ChildRejected", "{}", super::ready(&parent));
         }
     }
     edited.wait_until_children_match(&fresh);

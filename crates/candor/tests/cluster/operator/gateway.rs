@@ -90,5 +90,5 @@ fn traefik_routes_a_trigger_and_never_lets_a_stranger_in() {
         json!({"spec": {"basic-auth-secret": null, "cors-enable": null}}),
     );
     await_answer(&url, &[host], 200, "priced");
-    ns.wait_for("middlewares", "to be pruned", |list| list["items"] == json!([]));
+    ns.wait_until_gone("middlewares");
 }

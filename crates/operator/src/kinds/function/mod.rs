@@ -6,7 +6,7 @@ mod pod;
 use candor_api::{Code, Function, FunctionSpec};
 use serde_json::{Value, json};
 
-use super::{MANAGED_LABEL, inherited, key, resources};
+use super::{MANAGED_LABEL, inherited, key, resources, with_derived_defaults};
 use crate::json::{fill, map_at, merged, remove};
 use crate::key::{Key, Resource, items};
 use crate::plan::{Cause, Child, Plan, Planner, Wish, World};
@@ -189,7 +189,7 @@ fn deployment(
             "labels": merged(merged(selected, map_at(&spec, "/template/metadata/labels")), labels(function)),
             "annotations": merged(merged(map_at(&spec, "/template/metadata/annotations"), annotations.clone()), scraping),
         },
-        "spec": pod::spec(function, map_at(&spec, "/template/spec"), &ports, world),
+        "spec": with_derived_defaults(pod::spec(function, map_at(&spec, "/template/spec"), &ports, world)),
     });
     let written_name = items(&written, "/spec/template/spec/containers")
         .first()

@@ -54,6 +54,7 @@ const SIGNS: &[(Cause, &[&str])] = &[
         "sslerror", "certificate_verify_failed", "self_signed_cert", "self-signed certificate",
         "unable_to_verify_leaf", "unable_to_get_issuer_cert", "cert_has_expired", "err_tls_",
         "err_ssl_", "code eproto", "ssl module in python is not available",
+        "not a trusted or secure host",
     ]),
     (Cause::Auth, &[
         "401 error", "401 client error", "403 client error", "http error 401", "http error 403",
@@ -128,7 +129,9 @@ impl Cause {
                 "check the network and firewall, or set NPM_REGISTRY or HTTPS_PROXY; for a slow registry, set npm_config_fetch_timeout in the function's environment"
             }
             (Self::Proxy, _) => "check HTTPS_PROXY, HTTP_PROXY, NO_PROXY and the proxy's password",
-            (Self::Tls, Pip) => "check the index's URL, or point PIP_CERT at its CA certificate",
+            (Self::Tls, Pip) => {
+                "point PIP_CERT at the index's CA certificate, or for plain HTTP name its host in PIP_TRUSTED_HOST"
+            }
             (Self::Tls, Npm) => {
                 "check the registry's URL, or point NODE_EXTRA_CA_CERTS at its CA certificate"
             }
@@ -300,6 +303,10 @@ mod tests {
             ("npm ERR! code EAI_AGAIN", Cause::Dns),
             ("npm error code E401", Cause::Auth),
             ("npm error code ERESOLVE", Cause::Conflict),
+            (
+                "WARNING: The repository located at a.example is not a trusted or secure host",
+                Cause::Tls,
+            ),
             ("npm error code DEPTH_ZERO_SELF_SIGNED_CERT", Cause::Tls),
             ("Killed", Cause::Unknown),
             ("", Cause::Unknown),

@@ -17,7 +17,7 @@ use crate::{Notice, ProcessGroup};
 
 /// How long an installer may go without progress before we say so or, if it has downloaded
 /// nothing and blames the network, stop it.
-const PATIENCE: Duration = Duration::from_secs(25);
+const PATIENCE: Duration = Duration::from_secs(20);
 const KEPT_LINES: usize = 2000;
 const MAX_LINE_BYTES: u64 = 16 << 10;
 const PROGRESS: &[&str] = &[

@@ -14,6 +14,7 @@ use crate::failure::Failure;
 use crate::output;
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  candor uninstall --context staging")]
 pub(crate) struct Uninstall {
     /// Also delete the CRDs, and with them every function and trigger, and the settings
     #[arg(long)]

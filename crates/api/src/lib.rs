@@ -6,6 +6,7 @@ mod decode;
 mod function;
 mod kind;
 mod last_words;
+pub mod model;
 mod names;
 mod problem;
 mod quantity;

@@ -157,10 +157,11 @@ impl Evidence {
     /// The newest first, without those of an earlier object of the same name.
     pub(crate) fn events(&self, about: &Object) -> Vec<&Object> {
         let link = Link::event(unqualified(&about.id.kind), about.namespace(), about.name());
-        let uids = ["", about.text("metadata.uid")];
-        let events = self.linked(&link);
-        let mut events: Vec<_> =
-            events.filter(|event| uids.contains(&event.text("involvedObject.uid"))).collect();
+        let uid = about.text("metadata.uid");
+        let is_its_own = |event: &&Object| {
+            uid.is_empty() || ["", uid].contains(&event.text("involvedObject.uid"))
+        };
+        let mut events: Vec<_> = self.linked(&link).filter(is_its_own).collect();
         events.sort_by_cached_key(|event| std::cmp::Reverse((event.last_seen(), &event.id)));
         events
     }

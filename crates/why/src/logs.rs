@@ -3,7 +3,6 @@
 /// A regular expression, compiled when first used.
 macro_rules! pattern {
     ($source:expr) => {{
-        #[expect(clippy::expect_used, reason = "the pattern is a constant")]
         static PATTERN: std::sync::LazyLock<regex_lite::Regex> =
             std::sync::LazyLock::new(|| regex_lite::Regex::new($source).expect("a valid pattern"));
         &*PATTERN
@@ -62,6 +61,9 @@ const TROUBLE: &[&str] = &[
 /// A program that says so went on after the trouble.
 const SURVIVED: &[&str] =
     &["ignor", "continuing", "optional", "falling back", "fall back", "skipping", "non-fatal"];
+/// What goes wrong while a program winds down says nothing of why it does.
+const SHUTDOWN: &[&str] =
+    &["to stop", "stopping", "to close", "closing", "shutdown", "context cancel"];
 /// An error that only reports the outcome of an earlier one.
 const CONSEQUENCE: &[&str] = &[
     "timed out",
@@ -89,6 +91,10 @@ const CONSEQUENCE: &[&str] = &[
     "cannot start",
     "cannot continue",
 ];
+
+fn is_aside(line: &str) -> bool {
+    pattern!(r"(?i)\b(warn|warning|info|debug|notice)\b").is_match(line)
+}
 
 /// The lines of one run's log, without blank ones and stack frames.
 pub(crate) struct Log<'a>(Vec<&'a str>);
@@ -118,21 +124,35 @@ impl<'a> Log<'a> {
     }
 
     /// The lines that report trouble which the program did not shrug off, the newest first.
-    fn troubles(&self) -> impl Iterator<Item = &'a str> {
+    fn troubles(&self) -> impl DoubleEndedIterator<Item = &'a str> + Clone {
         // Indented lines are the details of the error above them.
         let lines = self.0.iter().rev().filter(|line| !line.starts_with([' ', '\t']));
-        lines.copied().filter(|line| says(line, TROUBLE) && !says(line, SURVIVED))
+        lines
+            .copied()
+            .filter(|line| says(line, TROUBLE) && !says(line, SURVIVED) && !says(line, SHUTDOWN))
     }
 
     /// The lines that best say why the program ended, the most telling first.
     pub(crate) fn decisive(&self) -> Vec<&'a str> {
         let severe = pattern!(r"(?i:\b(fatal|panic|critical)\b)|\w*(Error|Exception)( \[\w+\])?: ");
-        let own_error = |line: &&str| !says(line, CONSEQUENCE);
-        let first = self.troubles().take(8).filter(own_error).find(|line| severe.is_match(line));
-        let mut lines: Vec<_> = first.into_iter().chain(self.troubles().take(3)).collect();
-        lines.extend(self.latest(if lines.is_empty() { 3 } else { 2 }));
+        let is_cause = |line: &&str| !says(line, CONSEQUENCE) && !is_aside(line);
+        let mut causes = self.troubles().filter(is_cause);
+        let worst = causes.clone().take(8).find(|line| severe.is_match(line));
+        let mut lines: Vec<_> = worst.into_iter().chain(causes.clone().take(3)).collect();
+        lines.extend(self.troubles().take(2));
+        // The first error often sets off the rest, and details are indented below their error.
+        lines.extend(causes.next_back());
+        let details = self.0.iter().rev().take(20).filter(|line| line.starts_with([' ', '\t']));
+        lines
+            .extend(details.filter(|line| says(line, TROUBLE) && !line.contains("throw ")).take(2));
+        lines.extend(self.latest(if lines.is_empty() { 5 } else { 3 }));
         let mut seen = std::collections::HashSet::new();
-        lines.retain(|line| seen.insert(*line) && !line.starts_with("Traceback"));
+        let is_noise = pattern!(
+            r"^(Traceback |During handling |The above exception |Node\.js v|goroutine \d|\[eval\])|throw "
+        );
+        // A line that repeats differs only in its time or count.
+        let gist = |line: &str| line.trim().replace(|c: char| c.is_ascii_digit(), "");
+        lines.retain(|line| seen.insert(gist(line)) && !is_noise.is_match(line));
         lines
     }
 
@@ -142,8 +162,8 @@ impl<'a> Log<'a> {
         let (position, line) = self.latest(usize::MAX).enumerate().find(|(_, line)| is_it(line))?;
         let last =
             self.troubles().next().filter(|last| self.latest(position).any(|it| it == *last));
-        let is_aside = pattern!(r"(?i)\b(warn|warning|info|debug|notice)\b").is_match(line);
-        let explains = |last| says(last, CONSEQUENCE) || (!is_aside && position <= 8);
+
+        let explains = |last| says(last, CONSEQUENCE) || (!is_aside(line) && position <= 8);
         last.is_none_or(explains).then_some(line)
     }
 
@@ -172,4 +192,61 @@ pub(crate) struct Listener<'a> {
     pub(crate) port: i64,
     /// Whether only the pod itself can connect.
     pub(crate) is_local: bool,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Log;
+
+    #[test]
+    fn the_most_telling_line_comes_first() {
+        for (log, expected) in [
+            (
+                "panic: nil map\n\ngoroutine 1 [running]:\nmain.main()\n\t/src/main.go:9\nexit status 2",
+                "panic: nil map",
+            ),
+            (
+                "java.lang.IllegalStateException: no context\n\tat a.B(B.java:1)\nCaused by: java.io.IOException: no keystore\n\t... 9 more",
+                "Caused by: java.io.IOException: no keystore",
+            ),
+            (
+                "Traceback (most recent call last):\n  File \"a.py\", line 1\n    raise KeyError(x)\nKeyError: 'PIN'",
+                "KeyError: 'PIN'",
+            ),
+            (
+                "ERROR licence has expired: invalid\nERROR giving up",
+                "ERROR licence has expired: invalid",
+            ),
+            ("one\ntwo", "two"),
+        ] {
+            assert_eq!(Log::new(log).decisive().first(), Some(&expected), "{log}");
+        }
+    }
+
+    #[test]
+    fn an_error_counts_unless_the_program_died_of_another() {
+        for (log, counts) in [
+            ("lookup db: no such host", true),
+            ("WARN lookup db: no such host\nERROR giving up after 3 attempts", true),
+            ("WARN lookup db: no such host\nfatal: PIN must be set", false),
+            ("lookup db: no such host, continuing\ndone", false),
+        ] {
+            assert_eq!(Log::new(log).fatal(&["no such host"]).is_some(), counts, "{log}");
+        }
+    }
+
+    #[test]
+    fn servers_say_where_they_listen() {
+        for (line, expected) in [
+            ("12:30:45 Listening at: http://0.0.0.0:8000 (1)", Some((8000, false))),
+            (" * Running on http://127.0.0.1:5000", Some((5000, true))),
+            ("Tomcat started on port(s): 8080 (http)", Some((8080, false))),
+            ("Serving HTTP on 0.0.0.0 port 9000", Some((9000, false))),
+            ("metrics listening on :9090", None),
+            ("listen tcp :80: bind: permission denied", None),
+        ] {
+            let found = Log::new(line).listening().first().map(|it| (it.port, it.is_local));
+            assert_eq!(found, expected, "{line}");
+        }
+    }
 }

@@ -4,11 +4,12 @@ use std::time::SystemTime;
 
 use candor_api::{Code, CronJobTriggerSpec};
 use jiff::Timestamp;
+use serde_json::Value;
 
 use super::{REACTION, cause_unknown, condition_line, event_line, workload};
 use crate::inquiry::Inquiry;
 use crate::json::Json;
-use crate::object::Object;
+use crate::object::{Object, Subject};
 use crate::render::span;
 use crate::report::{Finding, Report};
 
@@ -68,7 +69,8 @@ pub(super) fn job<'a>(ask: &Inquiry<'a>, job: &'a Object) -> Report {
 /// The Job has failed, and took its pods with it.
 fn gone(ask: &Inquiry, job: &Object, line: &str, is_late: bool) -> Finding {
     if is_late || !line.contains("BackoffLimitExceeded") {
-        return cause_unknown(ask, job, line);
+        return never_started(ask, job)
+            .map_or_else(|| cause_unknown(ask, job, line), |it| it.quote(line));
     }
     Finding::new(
         Code::ApplicationCrashed,
@@ -77,6 +79,33 @@ fn gone(ask: &Inquiry, job: &Object, line: &str, is_late: bool) -> Finding {
     .quote(line)
     .fix("run it again with restartPolicy: Never, which keeps failed pods")
     .inferred()
+}
+
+/// The events of a pod outlast it, and may show that it used up the deadline without starting.
+fn never_started(ask: &Inquiry, job: &Object) -> Option<Finding> {
+    let created = ask.event(job, "SuccessfulCreate")?.text("message");
+    let pod = Subject::new("Pod", job.namespace(), created.rsplit(' ').next()?);
+    let events = ask.events(&Object { id: pod, json: Value::Null });
+    let code = |event: &Object| {
+        let has = |phrase| event.text("message").contains(phrase);
+        Some(match event.text("reason") {
+            "FailedScheduling" if has("Insufficient") => Code::InsufficientResources,
+            "FailedScheduling" if has("affinity/selector") => Code::NoMatchingNode,
+            "FailedScheduling" if has("persistentvolumeclaim \"") => Code::ClaimMissing,
+            "Failed" if has("pull image") && has("not found") => Code::ImageNotFound,
+            "Failed" if has("pull image") && has("dial tcp") => Code::RegistryUnreachable,
+            "Failed" | "FailedMount" if has("not found") && (has("secret") || has("configmap")) => {
+                Code::ConfigMissing
+            }
+            "Failed" if has("couldn't find key") => Code::ConfigMissing,
+            _ => return None,
+        })
+    };
+    let mut until_started =
+        events.into_iter().take_while(|event| event.text("reason") != "Started");
+    let (code, event) = until_started.find_map(|event| Some((code(event)?, event)))?;
+    let finding = Finding::new(code, "its deadline passed while its pod could not start");
+    Some(finding.quote(event_line(event)).inferred())
 }
 
 pub(super) fn cron_job<'a>(ask: &Inquiry<'a>, cron: &'a Object) -> Report {
@@ -179,7 +208,9 @@ fn not_firing(ask: &Inquiry, cron: &Object, last: Option<Timestamp>) -> Option<F
             finding("its schedule names a date that never comes").fix("correct the schedule"),
         );
     }
-    let finding = finding("a run is overdue").quote(format!("it was due at {}", due?));
+    // Jobs are named by the minute, so a faster schedule still fires only once in each.
+    let due = due.filter(|due| ask.since(Some(*due)) > 60 + REACTION)?;
+    let finding = finding("a run is overdue").quote(format!("it was due at {due}"));
     Some(
         finding
             .fix("check startingDeadlineSeconds, and that kube-controller-manager runs")

@@ -4,9 +4,10 @@ use candor_api::Code;
 use serde_json::Value;
 
 use super::log_line;
+use super::pod::Container;
 use crate::inquiry::{Inquiry, Lookup};
 use crate::json::{Json, carries, join, selects};
-use crate::logs::{capture, mentions, pattern};
+use crate::logs::{Log, capture, mentions, pattern, says};
 use crate::object::{Object, Subject};
 use crate::report::Finding;
 
@@ -36,11 +37,17 @@ pub(super) const LOOKUP_FAILED: &[&str] = &[
 /// The host names that a log line or a command seems to connect to.
 pub(super) fn hosts(text: &str) -> Vec<&str> {
     let forms = pattern!(
-        r#"://(?:[^/@\s]*@)?([a-z][a-z0-9.-]*)|(?:bad address|resolve(?: host:?)?|can't find|lookup|ENOTFOUND|EAI_AGAIN|host name|host=|getent hosts|\bnc(?: -\w+(?: \d+)?)*) ?['"]?([a-z][a-z0-9.-]*)|(?:^|[\s'"(=@])([a-z][a-z0-9.-]*):\d{2,5}\b"#
+        r#"(?x)
+        ://(?:[^/@\s]*@)? ([a-z][a-z0-9.-]*)
+        | (?: bad\ address | resolve(?:\ host:?)? | can't\ find | lookup | ENOTFOUND | EAI_AGAIN
+            | host\ name | getent\ hosts | \s-h | \bnc(?:\ -\w+(?:\ \d+)?)* )\ ['"]? ([a-z][a-z0-9.-]*)
+        | host=['"]? ([a-z][a-z0-9.-]*)
+        | (?:^|[\s'"(=@]) ([a-z][a-z0-9.-]*) (?: : | ['"],\ ? ) \d{2,5}\b"#
     );
     let found = forms.captures_iter(text).filter_map(|it| it.iter().skip(1).flatten().next());
     let found = found.map(|host| host.as_str().trim_end_matches('.'));
-    found.filter(|host| *host != "localhost").collect()
+    let prose = ["localhost", "failed", "error", "for", "of", "the", "host", "name", "address"];
+    found.filter(|host| !prose.contains(host)).collect()
 }
 
 /// The Service that a host name stands for, if it is a name within the cluster.
@@ -142,34 +149,36 @@ fn allows_dns(rule: &Value) -> bool {
 }
 
 /// The variable that Kubernetes injects for a Service holds a URL where programs expect a number.
-pub(super) fn service_link(
-    ask: &Inquiry,
-    pod: &Object,
-    spec: &Value,
-    line: &str,
-) -> Option<Finding> {
-    let address = capture(pattern!(r"tcp://(\d+\.\d+\.\d+\.\d+):\d+"), line)?;
-    let is_connecting =
-        crate::logs::says(line, &["refused", "timed out", "timeout", "unreachable"]);
-    let is_own = spec.items("env").iter().any(|it| it.text("value").contains(address));
-    if pod.at("spec.enableServiceLinks") == false || is_connecting || is_own {
+pub(super) fn service_link(ask: &Inquiry, container: &Container, log: &Log) -> Option<Finding> {
+    let line = log.fatal(&["tcp://"]).or_else(|| log.fatal(&["_port", "(nan)", "invalid port"]))?;
+    let is_connecting = says(line, &["refused", "timed out", "timeout", "unreachable"]);
+    let variables = container.spec.items("env");
+    let address = capture(pattern!(r"tcp://(\d+\.\d+\.\d+\.\d+)"), line);
+    let is_own = variables
+        .iter()
+        .any(|it| address.is_some_and(|address| it.text("value").contains(address)));
+    if container.pod.at("spec.enableServiceLinks") == false || is_connecting || is_own {
         return None;
     }
-    let services = ask.known("Service", pod.namespace());
-    let service = services.iter().find(|service| service.text("spec.clusterIP") == address);
-    let summary = match service {
-        Some(service) => {
-            let variable = service.name().to_uppercase().replace('-', "_");
-            format!(
-                "{service} makes Kubernetes set {variable}_PORT to a URL, which the program cannot parse"
-            )
+    let variable =
+        |service: &Object| format!("{}_PORT", service.name().to_uppercase().replace('-', "_"));
+    let words = format!("{line} {}", container.invocation());
+    let collides = |service: &&Object| match address {
+        Some(address) => service.text("spec.clusterIP") == address,
+        None => {
+            let variable = variable(service);
+            mentions(&words, &variable) && !variables.iter().any(|it| it.text("name") == variable)
         }
-        None => "the program cannot parse a variable that Kubernetes set for a Service".to_owned(),
     };
+    let service = ask.known("Service", container.pod.namespace()).into_iter().find(collides)?;
+    let summary = format!(
+        "{service} makes Kubernetes set {} to a URL, which the program cannot parse",
+        variable(service)
+    );
     let finding = Finding::new(Code::ServiceLinkCollision, summary).quote(log_line(line));
     Some(
         finding
-            .inferred_if(service.is_none())
+            .inferred_if(address.is_none())
             .fix("set enableServiceLinks: false in the pod's spec"),
     )
 }

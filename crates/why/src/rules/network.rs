@@ -23,6 +23,9 @@ pub(super) fn service<'a>(ask: &Inquiry<'a>, service: &'a Object) -> Report {
         return Report::unknown(format!("the pods of {service} were not read"));
     }
     let mut pods = ask.evidence.pods_with(service.namespace(), selector);
+    if !pods.is_empty() && pods.iter().all(|pod| pod.text("status.phase") == "Succeeded") {
+        return Report::asleep();
+    }
     pods.retain(|pod| !pod.has_ended() && !pod.is_deleted());
     if pods.is_empty() {
         return without_pods(ask, service);
@@ -62,8 +65,10 @@ fn workload_of<'a>(ask: &Inquiry<'a>, pod: &Object) -> Option<&'a Object> {
 
 fn without_pods<'a>(ask: &Inquiry<'a>, service: &'a Object) -> Report {
     let selector = service.at("spec.selector");
-    let kinds = WORKLOADS.iter().chain(&["ReplicationController"]);
-    let workloads: Vec<_> = kinds.flat_map(|kind| ask.known(kind, service.namespace())).collect();
+    let kinds = WORKLOADS.iter().chain(&["ReplicationController", "ReplicaSet", "Job"]);
+    let mut workloads: Vec<_> =
+        kinds.flat_map(|kind| ask.known(kind, service.namespace())).collect();
+    workloads.retain(|it| it.id.kind != "ReplicaSet" || !it.has("metadata.ownerReferences"));
     let template = |it: &'a Object| (it, it.at("spec.template.metadata.labels"));
     let templates = workloads.iter().copied().map(template);
     let meant: Vec<_> = templates.clone().filter(|(_, labels)| carries(labels, selector)).collect();
@@ -116,6 +121,9 @@ fn without_pods<'a>(ask: &Inquiry<'a>, service: &'a Object) -> Report {
                 ))
                 .fix(format!("remove {key} from the selector, or add it to the pods")),
         };
+    }
+    if likeness(labels) < 2 {
+        finding = finding.fix("deploy the workload that it selects, or correct the selector");
     }
     finding.into()
 }

@@ -11,7 +11,8 @@ use crate::report::Finding;
 
 /// `message` may be the server's own, or an event or log line that wraps it.
 pub(crate) fn explain(ask: &Inquiry, namespace: &str, message: &str) -> Option<Finding> {
-    let message = &message.replace("\\\"", "\"");
+    let structured: serde_json::Value = serde_json::from_str(message).unwrap_or_default();
+    let message = &structured["error"].as_str().unwrap_or(message).replace("\\\"", "\"");
     // A webhook's denial may say anything, so it is recognised before the rest.
     policy(message)
         .or_else(|| webhook(ask, message))
@@ -103,7 +104,7 @@ fn quota_exceeded(ask: &Inquiry, namespace: &str, message: &str) -> Option<Findi
         .quote(format!("already used: {used}"))
         .quote_all(defaults);
     Some(finding.fix(format!(
-        "ask for less, free some of the quota, or raise it: kubectl edit resourcequota {}",
+        "ask for less, set maxSurge to 0 if a rollout needs the room, or raise the quota: kubectl edit resourcequota {}",
         shell_word(quota)
     )))
 }

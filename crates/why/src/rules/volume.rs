@@ -52,7 +52,7 @@ fn unprovisioned(ask: &Inquiry, claim: &Object) -> Report {
         return Report::asleep();
     }
     let is_reported = matches!(reason, "ProvisioningFailed" | "FailedBinding" | "VolumeMismatch");
-    if !is_reported && ask.since(claim.created()) < 2 * REACTION {
+    if !is_reported && ask.since(claim.created()) < REACTION + 5 {
         return Report::progressing(format!("{claim} waits for its volume"));
     }
     let offer = match classes.as_deref() {
@@ -74,6 +74,7 @@ fn unprovisioned(ask: &Inquiry, claim: &Object) -> Report {
             let provisioner = class.text("provisioner");
             finding(&format!("provisioner {provisioner:?} of StorageClass {name:?} has made none"))
                 .fix(format!("check that {provisioner} runs, and read its log"))
+                .inferred_if(!is_reported)
                 .transient()
         }
         None if classes.is_some() => {

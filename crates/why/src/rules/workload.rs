@@ -193,9 +193,10 @@ pub(super) fn sample<'a>(ask: &Inquiry<'a>, pods: &[&'a Object]) -> Report {
             count => report.noting(format!("{count} pods are in this state")),
         })
     };
-    let mut report = groups.values().filter_map(examine).collect::<Report>().merged();
-    report.findings.sort_by_key(|found| (found.clears_by_itself(), found.code));
-    report
+    let mut reports: Vec<_> = groups.values().filter_map(examine).collect();
+    reports
+        .sort_by_key(|it| it.findings.first().map(|first| (first.clears_by_itself(), first.code)));
+    reports.into_iter().collect::<Report>().merged()
 }
 
 /// Why the last attempt to create a child failed, unless one has succeeded since.
@@ -211,7 +212,11 @@ pub(super) fn creation_refused(ask: &Inquiry, owner: &Object) -> Option<Finding>
         }
         _ => failure?.text("message"),
     };
-    Some(refused(ask, owner, message))
+    // An account that has been made since needs only the controller's next attempt.
+    let is_stale = |it: &Finding| {
+        it.code == Code::CauseUnknown && message.contains("looking up service account")
+    };
+    Some(refused(ask, owner, message)).filter(|finding| !is_stale(finding))
 }
 
 fn refused(ask: &Inquiry, owner: &Object, message: &str) -> Finding {

@@ -129,15 +129,24 @@ impl<'a> Controllers<'a> {
         errors.take(1).map(log_line).collect()
     }
 
-    pub(super) fn describe(&self, ask: &Inquiry<'a>) -> Vec<String> {
-        let Some(workload) = self.0.first() else {
-            return vec!["no workload was found that serves this kind".to_owned()];
-        };
-        let scope =
-            self.lines(ask).into_iter().filter(|it| says(it, &["namespace", "leader", "lease"]));
-        let runs =
-            format!("{workload} in {} runs, and seems to serve this kind", workload.namespace());
-        std::iter::once(runs).chain(scope.take(2).map(log_line)).collect()
+    /// What may tell why they leave an object in `namespace` alone.
+    pub(super) fn describe(&self, ask: &Inquiry<'a>, namespace: &str) -> Vec<String> {
+        let mut lines = vec![match self.0.first() {
+            Some(it) => format!("{it} in {} runs, and seems to serve this kind", it.namespace()),
+            None => "no workload was found that serves this kind".to_owned(),
+        }];
+        let scope = self
+            .lines(ask)
+            .into_iter()
+            .filter(|it| says(it, &["namespace", "leader", "lease", "watch"]));
+        lines.extend(scope.take(2).map(log_line));
+        let namespace = self.0.first().map_or(namespace, |it| it.namespace());
+        lines.extend(
+            expired_leases(ask, namespace)
+                .take(2)
+                .map(|(lease, time)| format!("{lease} was last renewed at {time}")),
+        );
+        lines
     }
 }
 
@@ -226,14 +235,25 @@ fn lines<'a>(ask: &Inquiry<'a>, workload: &Object) -> Vec<&'a str> {
     lines
 }
 
+/// Each with the time of its last renewal.
+fn expired_leases<'a>(
+    ask: &Inquiry<'a>,
+    namespace: &str,
+) -> impl Iterator<Item = (&'a Object, &'a str)> {
+    let is_expired = |lease: &&Object| {
+        ask.since(lease.time("spec.renewTime"))
+            > 2 * lease.number("spec.leaseDurationSeconds").unwrap_or(15)
+    };
+    let leases = if namespace.is_empty() { Vec::new() } else { ask.known("Lease", namespace) };
+    leases.into_iter().filter(is_expired).map(|lease| (lease, lease.text("spec.renewTime")))
+}
+
 /// A controller whose pod holds a lease that it no longer renews has hung.
 fn expired_lease(ask: &Inquiry, workload: &Object) -> Option<String> {
-    let leases = ask.known("Lease", workload.namespace());
-    let is_expired = |lease: &&Object| {
-        let limit = 2 * lease.number("spec.leaseDurationSeconds").unwrap_or(15);
-        lease.text("spec.holderIdentity").starts_with(workload.name())
-            && ask.since(lease.time("spec.renewTime")) > limit
+    let pods = pods(ask, workload);
+    let is_held = |lease: &Object| {
+        pods.iter().any(|it| lease.text("spec.holderIdentity").starts_with(it.name()))
     };
-    let lease = leases.into_iter().find(is_expired)?;
-    Some(format!("last renewed {lease} at {}", lease.text("spec.renewTime")))
+    let (lease, time) = expired_leases(ask, workload.namespace()).find(|(it, _)| is_held(it))?;
+    Some(format!("last renewed {lease} at {time}"))
 }

@@ -134,10 +134,18 @@ pub(super) fn stale(ask: &Inquiry, parent: &Object, children: &[&Object]) -> Opt
     let spec = nodes(parent.at("spec"), "spec");
     let mut lost =
         spec.iter().filter(|own| own.is_leaf() && !theirs.iter().any(|(_, it)| own.shows_in(it)));
-    let (own, (child, kept)) = lost.find_map(|own| {
+    // An old value that the parent still has elsewhere, or as its name, proves nothing.
+    let is_obsolete = |old: &&Node| {
+        let text = plain(old.value);
+        !old.value.is_string()
+            || !(parent.name().contains(&text) || spec.iter().any(|it| it.value == old.value))
+    };
+    let lost = lost.find_map(|own| {
         let old = before.iter().find(|old| old.path == own.path);
         let changed = old.filter(|old| old.value != own.value);
-        let still_old = changed.and_then(|old| theirs.iter().find(|(_, it)| old.shows_in(it)));
+        let still_old = changed
+            .filter(is_obsolete)
+            .and_then(|old| theirs.iter().find(|(_, it)| old.shows_in(it)));
         let is_generic =
             matches!(own.key, "name" | "type" | "kind" | "key" | "value" | "port" | "path");
         // An unchanged field may differ from its namesake by design.
@@ -148,16 +156,26 @@ pub(super) fn stale(ask: &Inquiry, parent: &Object, children: &[&Object]) -> Opt
         let namesake = || {
             theirs.iter().find(|(child, it)| may_compare && own.is_namesake(it) && predates(child))
         };
-        Some((own, still_old.or_else(namesake)?))
+        Some((own, own.shown(), still_old.or_else(namesake)?))
+    });
+    let removed = before.iter().filter(|old| old.value.is_string()).filter(is_obsolete);
+    let mut removed = removed.filter(|old| !spec.iter().any(|own| own.path == old.path));
+    let (own, now, (child, kept)) = lost.or_else(|| {
+        removed.find_map(|old| {
+            let is_left = |it: &Node| it.value == old.value && old.is_namesake(it);
+            let left = theirs.iter().find(|(_, it)| is_left(it) && !parent.lags())?;
+            // The removed value may be what the server fills in anyway.
+            let is_default = old.key.ends_with("Policy") || ["type", "protocol"].contains(&old.key);
+            (!is_default).then(|| (old, format!("no {}", old.path), left))
+        })
     })?;
+    let written = edited.filter(|_| predates(child));
     let finding =
         Finding::new(Code::ChildStale, format!("an edit of {} has not reached {child}", own.path))
             .quote(format!("{child} has {}", kept.shown()))
-            .quote(format!("{parent} has {}", own.shown()))
+            .quote(format!("{parent} has {now}"))
             .quote_all(
-                edited
-                    .filter(|_| predates(child))
-                    .map(|it| format!("{child} was last written before the edit at {it}")),
+                written.map(|it| format!("{child} was last written before the edit at {it}")),
             );
     Some(
         finding
@@ -190,7 +208,18 @@ pub(super) fn hot_loop<'a>(
     } else if i64::try_from(lines.len()).is_ok_and(|count| count >= REPEATS) {
         log_line(lines.first()?)
     } else {
-        return None;
+        let is_churning = |child: &&&Object| {
+            let written = writes(child).filter_map(|entry| entry.time("time")).max();
+            let edits = child.count("metadata.generation") - parent.count("metadata.generation");
+            edits >= 2 * REPEATS && written.is_some() && ask.since(written) < PROPAGATION
+        };
+        let child = children.iter().find(is_churning)?;
+        format!(
+            "writes: {} {} is at generation {}",
+            child.id.kind,
+            child.name(),
+            child.count("metadata.generation")
+        )
     };
     let child = children.iter().find(|it| repeated.contains(&it.id.kind)).or(children.first())?;
     let differences: Vec<_> =

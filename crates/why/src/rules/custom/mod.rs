@@ -46,7 +46,7 @@ pub(super) fn examine<'a>(ask: &Inquiry<'a>, object: &'a Object) -> Report {
     if let Some(report) = own::examine(ask, object) {
         return report;
     }
-    let claim = claim(object);
+    let claim = claim(object, expects_status(ask, object));
     let is_custom = resource_of(ask, object).is_some_and(Resource::is_custom);
     if !is_custom {
         return match claim {
@@ -61,9 +61,11 @@ pub(super) fn examine<'a>(ask: &Inquiry<'a>, object: &'a Object) -> Report {
     let warning = ask.events(object).into_iter().find(|event| event.text("type") == "Warning");
     let is_complaining = warning.is_some_and(|it| ask.since(it.last_seen()) <= REACTION);
     let is_content = match claim {
-        Claim::Ready => true,
+        Claim::Ready => {
+            !warning.is_some_and(|it| is_complaining && it.text("message").contains("is invalid"))
+        }
         Claim::Unclear => !is_complaining,
-        Claim::Silent => !is_complaining && (!children.is_empty() || ask.is_survey),
+        Claim::Silent => !is_complaining && ask.is_survey,
         Claim::NotReady(_) | Claim::Behind => false,
     };
     if is_content && stale.is_none() {
@@ -83,6 +85,9 @@ pub(super) fn examine<'a>(ask: &Inquiry<'a>, object: &'a Object) -> Report {
     if let Some(finding) = blocked {
         return Report::from(finding.quote_all(stale.iter().flat_map(|it| &it.evidence)))
             .and(below);
+    }
+    if matches!(claim, Claim::Silent) && !children.is_empty() && stale.is_none() {
+        return below;
     }
     if waited < REACTION && !below.is_stuck() {
         return Report::progressing(format!("{object} has only just been made or changed"));
@@ -116,7 +121,8 @@ pub(super) fn examine<'a>(ask: &Inquiry<'a>, object: &'a Object) -> Report {
     })
 }
 
-fn claim(object: &Object) -> Claim {
+/// Without a status subresource, writing the status itself raises the generation.
+fn claim(object: &Object, counts_generations: bool) -> Claim {
     if object.entries("status").next().is_none() {
         return Claim::Silent;
     }
@@ -126,11 +132,20 @@ fn claim(object: &Object) -> Claim {
     let decisive =
         readiness.iter().find_map(|name| conditions.iter().find(|it| it.text("type") == *name));
     let seen = decisive.and_then(|it| it.number("observedGeneration"));
-    if object.lags() || seen.is_some_and(|seen| seen < object.count("metadata.generation")) {
+    let lags = object.lags() || seen.is_some_and(|seen| seen < object.count("metadata.generation"));
+    if lags && counts_generations {
         return Claim::Behind;
     }
     let alarm =
         ["Stalled", "Failed", "Degraded", "Error"].iter().find_map(|it| object.condition(it, true));
+    let is_unmet = |it: &&serde_json::Value| match it.text("type") {
+        "Reconciling" | "Progressing" => it.text("status") == "True",
+        name => {
+            it.text("status") == "False"
+                && says(name, &["ready", "deployed", "provisioned", "applied"])
+        }
+    };
+    let alarm = alarm.or_else(|| conditions.iter().filter(|_| decisive.is_none()).find(is_unmet));
     match alarm.or(decisive) {
         Some(it) if alarm.is_none() && it.text("status") == "True" => return Claim::Ready,
         Some(condition) => return Claim::NotReady(condition_line(condition)),
@@ -152,6 +167,10 @@ fn claim(object: &Object) -> Claim {
         "deploying",
         "reconciling",
         "initializing",
+        "syncing",
+        "starting",
+        "installing",
+        "unknown",
         "invalid",
     ];
     let mut phases =
@@ -235,7 +254,7 @@ fn unattended(ask: &Inquiry, object: &Object, controllers: &Controllers) -> Opti
         format!("no controller acts on this {}", object.id.kind),
     )
     .quote(line)
-    .quote_all(controllers.describe(ask))
+    .quote_all(controllers.describe(ask, object.namespace()))
     .quote_all(controllers.last_errors(ask, object));
     Some(finding.inferred())
 }

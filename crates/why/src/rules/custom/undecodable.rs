@@ -86,7 +86,8 @@ fn malformed(object: &Object, error: &str) -> Option<String> {
         let part = |index| found.get(index).map_or("", |part| part.as_str().trim());
         let (json_type, number, key, go_type) = (part(1), part(2), part(3), part(4));
         let is_wrong = |value: &Value| {
-            type_of(value) == json_type && (number.is_empty() || value.to_string() == number)
+            type_of(value) == json_type
+                && (number.is_empty() || crate::json::plain(value) == number)
         };
         // Go names a map or list when it is one of their elements that has the wrong type.
         let has_wrong_element = |value: &Value| {

@@ -35,7 +35,12 @@ pub(super) fn examine<'a>(ask: &Inquiry<'a>, container: &Container<'a>) -> Optio
         .or_else(|| in_log(ask, container, run, &log));
     let report = match known {
         Some(finding) => finding.into(),
-        None => upstream(ask, container, &log).and(crashed(container, run, &log)),
+        None => {
+            // A termination message may be terser than the log.
+            let more = container.log(ask, container.is_running()).decisive();
+            let more = more.into_iter().take(if run.has("message") { 2 } else { 0 }).map(log_line);
+            upstream(ask, container, &log).and(crashed(container, run, &log).quote_all(more))
+        }
     };
     let history = match container.restarts() {
         0 => String::new(),
@@ -141,7 +146,7 @@ fn in_log(ask: &Inquiry, container: &Container, run: &Value, log: &Log) -> Optio
     let finding = shell_lacks_command(container, run, log)
         .or_else(|| permission::denial_in(ask, log, usize::MAX))
         .or_else(|| crate::rules::refusal::explain(ask, pod.namespace(), log.fatal(API_REFUSED)?))
-        .or_else(|| dependency::service_link(ask, pod, container.spec, log.fatal(&["tcp://"])?))
+        .or_else(|| dependency::service_link(ask, container, log))
         .or_else(|| port_conflict(container, log))
         .or_else(|| file_access(container, log))
         .or_else(|| {

@@ -34,7 +34,10 @@ pub(super) fn examine<'a>(ask: &Inquiry<'a>, pod: &'a Object) -> Report {
         let whole = running::sidecar_blocks(ask, pod, &containers);
         report = report.and(Report::from_iter(whole.or_else(|| running::shared_port(&containers))));
     }
-    if !report.is_well() || pod.condition("Ready", true).is_some() {
+    // A Job's pod is no longer ready once one of its containers has finished.
+    let is_finishing = containers.iter().any(|it| it.has_succeeded() && !it.is_init())
+        && containers.iter().all(Container::is_done_or_ready);
+    if !report.is_well() || is_finishing || pod.condition("Ready", true).is_some() {
         return report;
     }
     not_ready(ask, pod, &containers)

@@ -60,27 +60,33 @@ pub(super) fn killed(
         .then(|| explain_kill(ask, container, kind, log).inferred())
 }
 
-/// A container that liveness has killed once, and whose new run is failing the probe too.
+/// A young container that liveness is killing now, or has killed before and is failing again.
 pub(super) fn kills_again(ask: &Inquiry, container: &Container) -> Option<Finding> {
     let probe = container.spec.at("livenessProbe");
     let period = probe.count("periodSeconds");
-    let is_early = container.uptime(ask) <= allowance(probe) + period + REACTION;
-    if probe.is_null() || container.restarts() == 0 || !container.is_running() || !is_early {
+    let grace = container.pod.count("spec.terminationGracePeriodSeconds");
+    let is_early = container.uptime(ask) <= allowance(probe) + period + grace + REACTION;
+    let is_suspect = container.restarts() > 0 || !ask.is_survey;
+    if probe.is_null() || !container.is_running() || !is_early || !is_suspect {
         return None;
     }
-    let log = container.log(ask, false);
-    let failed = complaint(ask, container, "liveness")?.last_seen();
-    let is_failing_now = failed > container.status.time("state.running.startedAt")
-        && ask.since(failed) <= period + 2;
-    let was_killed = !container.events(ask, "Killing").is_empty();
-    (is_failing_now && was_killed).then(|| explain_kill(ask, container, "liveness", &log))
+    let mut kills = container.events(ask, "Killing").into_iter();
+    let killed = kills.find(|it| it.text("message").contains("failed liveness probe"))?.last_seen();
+    let failed = complaint(ask, container, "liveness").and_then(Object::last_seen);
+    let started = container.status.time("state.running.startedAt");
+    let is_failing_now = failed > started && ask.since(failed) <= period + 2;
+    (killed > started || is_failing_now)
+        .then(|| explain_kill(ask, container, "liveness", &container.log(ask, false)))
 }
 
 fn explain_kill(ask: &Inquiry, container: &Container, kind: &str, log: &Log) -> Finding {
     if let Some(finding) = wrong_target(ask, container, kind, log) {
         return finding.quote(format!("the {kind} probe kills it each time"));
     }
-    let seconds = allowance(&container.spec[format!("{kind}Probe")]);
+    let probe = &container.spec[format!("{kind}Probe")];
+    let seconds = allowance(probe);
+    let settings = ["initialDelaySeconds", "periodSeconds", "failureThreshold"];
+    let settings = join(settings.map(|it| format!("{it} {}", probe.count(it))), ", ");
     let fix = match kind {
         "startup" => "raise the startupProbe's failureThreshold until it covers the start",
         _ => {
@@ -91,6 +97,7 @@ fn explain_kill(ask: &Inquiry, container: &Container, kind: &str, log: &Log) -> 
         format!("its {kind} probe kills {container}, which gets about {seconds}s to answer");
     Finding::new(Code::LivenessKillsStartup, summary)
         .quote(format!("failed {kind} probe, will be restarted"))
+        .quote(format!("{kind}Probe: {settings}"))
         .quote_all(complaint(ask, container, kind).map(complaint_line))
         .quote_all(log.latest(2).map(log_line))
         .fix(fix)
@@ -145,8 +152,11 @@ fn wrong_target(ask: &Inquiry, container: &Container, kind: &str, log: &Log) -> 
         pattern!(r"(?:-p|-b|--bind|--host|--listen\S*)[ =](?:127\.0\.0\.1|localhost)\S*");
     let local =
         listeners.iter().find(|it| it.port == port && it.is_local).map(|it| log_line(it.line));
-    let local = local
-        .or_else(|| Some(format!("it runs with {}", binds_locally.find(&invocation)?.as_str())));
+    let local = local.or_else(|| {
+        let flag = binds_locally.find(&invocation)?.as_str();
+        (!flag.contains(':') || flag.ends_with(&format!(":{port}")))
+            .then(|| format!("it runs with {flag}"))
+    });
     if let Some(line) = local.filter(|_| complaint.is_some()) {
         let finding = finding(format!("cannot reach port {port}, which listens on loopback only"));
         return Some(finding.quote(line).fix("listen on 0.0.0.0, not on 127.0.0.1"));

@@ -14,6 +14,9 @@ use crate::rules::{PATIENCE, REACTION, log_line, permission, suggestion};
 
 /// How many of a log's last lines describe what the program is doing now.
 const RECENT: usize = 8;
+/// What people call containers that never end by themselves.
+const SIDECAR_ROLES: &[&str] =
+    &["sidecar", "proxy", "agent", "shipper", "forwarder", "envoy", "fluent"];
 
 pub(super) fn examine(ask: &Inquiry, container: &Container) -> Option<Report> {
     if !container.is_running() || (container.is_done_or_ready() && !container.may_finish()) {
@@ -65,11 +68,12 @@ fn init_waiting(ask: &Inquiry, container: &Container, log: &Log) -> Option<Repor
     let is_waiting =
         says(&said, &["wait", "retry", "refused", "not ready", "not yet", "timed out"])
             || says(&said, LOOKUP_FAILED);
-    if !is_waiting && !(is_polling && log.is_empty()) {
+    if !(is_waiting || (is_polling && log.is_empty())) {
         return None;
     }
     let mut hosts = dependency::hosts(&said);
-    hosts.extend(dependency::hosts(&invocation));
+    let is_polled = |host: &&str| is_polling || crate::logs::mentions(&said, host);
+    hosts.extend(dependency::hosts(&invocation).into_iter().filter(is_polled));
     let finding = |what: String| {
         Finding::new(Code::InitWaiting, format!("{container} waits for {what}"))
             .quote_all(log.latest(2).map(log_line))
@@ -112,12 +116,14 @@ pub(super) fn sidecar_blocks(
     let own: Vec<_> = containers.iter().filter(|container| !container.is_init()).collect();
     let done = own.iter().find(|container| container.has_succeeded())?;
     let waited = ask.since(done.status.time("state.terminated.finishedAt"));
-    let endless = pattern!(r"while (true|:|sleep)|tail -[fF]|sleep (inf|\d{4,})|serve|httpd");
+    let endless = pattern!(
+        r"(?i)while (true|:|1|sleep)|setInterval|tail -[fF]|sleep (inf|\d{4,})|serve|httpd"
+    );
     let is_server = |container: &&&Container| {
         container.spec.has("ports")
             || container.spec.has("readinessProbe")
             || endless.is_match(&container.invocation())
-            || says(container.name(), &["sidecar", "proxy", "agent"])
+            || says(container.name(), SIDECAR_ROLES)
     };
     let mut running: Vec<_> = own.iter().filter(|container| container.is_running()).collect();
     // By convention the first container does the work. Any other may be a second worker.

@@ -23,7 +23,8 @@ pub(super) fn examine<'a>(ask: &Inquiry<'a>, pod: &'a Object) -> Option<Report> 
     let message = pod.condition("PodScheduled", false).map_or("", |it| it.text("message"));
     // What follows is about evicting other pods, and repeats the reasons misleadingly.
     let message = message.split(" preemption:").next().unwrap_or(message);
-    let verdict = format!("scheduler: {message}");
+    let message = message.trim_end_matches(" no new claims to deallocate,");
+    let verdict = if message.is_empty() { String::new() } else { format!("scheduler: {message}") };
     let report = claims(ask, pod, message).or_else(|| filters(ask, pod, message).map(Report::from));
     Some(report.map(|report| report.noting(&verdict)).unwrap_or_else(|| {
         let gates = join(pod.items("spec.schedulingGates").iter().map(|it| it.text("name")), ", ");
@@ -63,9 +64,11 @@ fn claims<'a>(ask: &Inquiry<'a>, pod: &'a Object, message: &str) -> Option<Repor
             return Some(volume::missing(ask, pod, name).into());
         }
     }
-    if !says(message, &["persistentvolumeclaim", "persistent volumes to bind", "volumebinding"])
-        || message.contains("ReadWriteOncePod")
-    {
+    // The scheduler says nothing while it waits for a volume to be made on the node that it chose.
+    let is_binding = message.is_empty() && ask.since(pod.created()) > REACTION;
+    let blames_claim =
+        says(message, &["persistentvolumeclaim", "volumes to bind", "volumebinding"]);
+    if !(is_binding || blames_claim) || message.contains("ReadWriteOncePod") {
         return None;
     }
     let examine = |name: String| match ask.get("PersistentVolumeClaim", pod.namespace(), &name) {
@@ -114,6 +117,10 @@ fn filters(ask: &Inquiry, pod: &Object, message: &str) -> Option<Finding> {
     }
     let mismatch = clause(&["node affinity/selector"]);
     if let Some(reason) = clause(&["taint", "were unschedulable"]) {
+        // A tainted node's labels were never checked, and only the Nodes tell whether they suit.
+        if mismatch.is_some() && ask.list("Node", "").is_none() {
+            return Some(no_matching_node(ask, pod).quote(reason).inferred());
+        }
         let mut nodes = ask.known("Node", "");
         nodes.retain(|node| suits(pod, node));
         if mismatch.is_none() || !nodes.is_empty() {

@@ -1,0 +1,68 @@
+//! Snapshots, and what kubectl writes.
+
+use candor_api::Code;
+use candor_why::{Evidence, Question};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::{Scenario, load};
+
+#[test]
+fn a_snapshot_holds_no_credentials() {
+    let variable = |name, value| json!({"name": name, "value": value});
+    let container = json!({
+        "name": "main",
+        "args": ["--password=hidden-1", "--api-token", "hidden-2", "--region", "shown-1"],
+        "env": [
+            variable("DB_PASSWORD", "hidden-3"),
+            variable("DB_URL", "postgres://shown-2:hidden-4@db/shop"),
+            variable("TOKEN_FILE", "shown-3"),
+        ],
+    });
+    let applied = json!({"kubectl.kubernetes.io/last-applied-configuration": "hidden-5"});
+    let metadata = json!({"name": "a", "namespace": "n", "annotations": applied});
+    let objects = json!({"items": [
+        {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": [container]}},
+        {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": {"shown-4": "hidden-6"}},
+        {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"a": "hidden-7"}},
+        {"apiVersion": "example.com/v1", "kind": "Site", "metadata": metadata, "spec": {"apiKey": "hidden-8"}},
+    ]});
+    let log = "==== START logs for container main of pod n/a ====\nshown-5 hidden-3\n==== END logs for container main of pod n/a ====";
+    let snapshot = load(&format!("{objects}\n{log}\n")).snapshot();
+    assert!(!snapshot.contains("hidden-"), "{snapshot}");
+    assert!((1..=5).all(|number| snapshot.contains(&format!("shown-{number}"))), "{snapshot}");
+}
+
+#[test]
+fn yaml_from_kubectl_is_enough_and_proves_nothing_absent_that_it_lacks() {
+    let mut scenario = Scenario::named("ingress-to-missing-secret-key");
+    scenario.objects().retain(|object| object["kind"] != "Secret");
+    let documents: Vec<_> = scenario.objects().iter().map(|it| format!("---\n{it}\n")).collect();
+    let report = scenario.question().answer(&load(&documents.concat())).unwrap();
+    assert_eq!(report.findings[0].summary, r#"secret/signing has no key "private.pem""#);
+}
+
+#[test]
+fn many_pods_with_one_cause_give_one_finding() {
+    let mut pod = Scenario::named("cpu-request-too-large").first("Pod").take();
+    pod["metadata"]["ownerReferences"] = Value::Null;
+    let mut evidence = Evidence::new(Timestamp::now());
+    for number in 0..50 {
+        pod["metadata"]["name"] = json!(format!("p{number:02}"));
+        evidence.add(pod.clone());
+    }
+    let findings = Question::Cluster.answer(&evidence).unwrap().findings;
+    assert_eq!(
+        findings.iter().map(|it| it.code).collect::<Vec<_>>(),
+        [Code::InsufficientResources]
+    );
+    assert_eq!(findings[0].evidence.last().unwrap(), "the same holds for pod/p01 and 48 more");
+}
+
+#[test]
+fn other_files_are_refused_by_name() {
+    for text in ["", "just words", "{\"kind\": ", "a: [", "{\"candor\": 1}"] {
+        let error = Evidence::from_files(&[("odd.txt".into(), text.into())], Timestamp::now());
+        assert!(error.unwrap_err().to_string().starts_with("cannot read odd.txt: "), "{text}");
+    }
+}

@@ -1,0 +1,23 @@
+# Only the definition was installed.
+# target: sites.__NS__.example.com/docs
+# expect: ControllerAbsent
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: sites.__NS__.example.com}
+spec:
+  group: __NS__.example.com
+  scope: Namespaced
+  names: {kind: Site, plural: sites}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      schema:
+        openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}
+---
+apiVersion: __NS__.example.com/v1
+kind: Site
+metadata: {name: docs}
+spec: {title: Docs}

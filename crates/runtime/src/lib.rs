@@ -9,6 +9,7 @@ mod htpasswd;
 pub mod local;
 mod log;
 mod metrics;
+pub mod model;
 pub mod pod;
 mod pool;
 mod server;

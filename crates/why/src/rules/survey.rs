@@ -1,5 +1,7 @@
 //! Everything in a namespace, or in the cluster.
 
+use std::collections::HashSet;
+
 use crate::evidence::Need;
 use crate::inquiry::Inquiry;
 use crate::json::Json;
@@ -37,7 +39,15 @@ pub(crate) fn survey(ask: &Inquiry, namespace: &str) -> Report {
         let speaks = |owner: &Subject| !owner.kind.contains('.') && owner.kind != "Node";
         object.is_deleted() || !owners.any(|it| speaks(&it) && ask.evidence.get(&it).is_some())
     };
-    let report: Report = objects.iter().filter(is_root).map(|object| ask.examine(object)).collect();
+    // Custom resources that have had no answer share one cause, if any, so one speaks for all.
+    let mut unanswered = HashSet::new();
+    let is_news = |object: &&&Object| {
+        let is_silent =
+            object.id.kind.contains('.') && !object.has("status") && !object.is_deleted();
+        !is_silent || unanswered.insert((object.id.kind.clone(), object.namespace().to_owned()))
+    };
+    let report: Report =
+        objects.iter().filter(is_root).filter(is_news).map(|object| ask.examine(object)).collect();
     let pods = Need::list("Pod", namespace);
     match report.state {
         State::Asleep | State::Healthy if objects.is_empty() && !ask.evidence.covers(&pods) => {

@@ -48,6 +48,19 @@ fn the_manual_lists_each_code_as_the_code_does() {
 }
 
 #[test]
+fn a_survey_finds_a_controllers_fault_and_raises_no_false_alarm() {
+    for scenario in Scenario::all() {
+        let evidence = load(&scenario.snapshot.to_string());
+        let report = candor_why::Question::Namespace("scenario".into()).answer(&evidence).unwrap();
+        match scenario.header("expect")[0] {
+            "Healthy" => assert_eq!(report.findings, [], "{}", scenario.name),
+            "ObjectUndecodable" => assert_eq!(report.findings[0].code, Code::ObjectUndecodable),
+            _ => {}
+        }
+    }
+}
+
+#[test]
 fn reports_read_well() {
     for name in ["ingress-to-missing-secret-key", "deployer-may-not-update", "healthy-long-init"] {
         insta::assert_snapshot!(name, Scenario::named(name).report());

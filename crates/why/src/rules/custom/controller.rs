@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::resource_of;
+use crate::evidence::Need;
 use crate::inquiry::Inquiry;
 use crate::json::Json;
 use crate::kinds::{Resource, unqualified};
 use crate::logs::{mentions, says, words};
-use crate::object::Object;
+use crate::object::{Object, Subject};
 use crate::report::{Finding, Report, State};
 use crate::rules::pod::Container;
 use crate::rules::{log_line, refusal};
@@ -91,14 +92,15 @@ impl<'a> Controllers<'a> {
 
     /// The lines that name the object, then those that name no other of its kind.
     pub(super) fn lines_about(&self, ask: &Inquiry<'a>, object: &Object) -> Vec<&'a str> {
-        let siblings = ask.known(&object.id.kind, object.namespace());
-        let names = |line: &str, it: &Object| {
-            let prefix = format!("{}-", it.name());
-            mentions(line, it.name()) || words(line).any(|word| word.starts_with(&prefix))
+        ask.need(Need::list(&object.id.kind, object.namespace()));
+        let exists = |name| {
+            ask.evidence.get(&Subject::new(&object.id.kind, object.namespace(), name)).is_some()
         };
-        let (own, mut general): (Vec<_>, Vec<_>) =
-            self.lines(ask).into_iter().partition(|it| names(it, object));
-        general.retain(|line| !siblings.iter().any(|sibling| names(line, sibling)));
+        let is_own = |line: &&str| {
+            mentions(line, object.name()) || stems(line).any(|it| it == object.name())
+        };
+        let (own, mut general): (Vec<_>, Vec<_>) = self.lines(ask).into_iter().partition(is_own);
+        general.retain(|line| !stems(line).any(exists));
         [own, general].concat()
     }
 
@@ -148,6 +150,12 @@ impl<'a> Controllers<'a> {
         );
         lines
     }
+}
+
+/// Each word, and each start of one up to a hyphen, since children are named after their parent.
+fn stems(line: &str) -> impl Iterator<Item = &str> {
+    words(line)
+        .flat_map(|word| std::iter::successors(Some(word), |it| Some(it.rsplit_once('-')?.0)))
 }
 
 fn workloads<'a>(ask: &Inquiry<'a>, namespace: &str) -> Option<Vec<&'a Object>> {

@@ -65,7 +65,7 @@ pub(super) fn examine<'a>(ask: &Inquiry<'a>, object: &'a Object) -> Report {
             !warning.is_some_and(|it| is_complaining && it.text("message").contains("is invalid"))
         }
         Claim::Unclear => !is_complaining,
-        Claim::Silent => !is_complaining && ask.is_survey,
+        Claim::Silent => !is_complaining && ask.is_survey && !children.is_empty(),
         Claim::NotReady(_) | Claim::Behind => false,
     };
     if is_content && stale.is_none() {
@@ -110,7 +110,7 @@ pub(super) fn examine<'a>(ask: &Inquiry<'a>, object: &'a Object) -> Report {
         return below;
     }
     let finding = match claim {
-        Claim::Silent if !expects_status(ask, object) => return Report::healthy(),
+        Claim::Silent if ask.is_survey || !expects_status(ask, object) => return Report::healthy(),
         Claim::Silent | Claim::Behind => unattended(ask, object, &controllers),
         _ => drift::hot_loop(ask, object, &children, &controllers),
     };

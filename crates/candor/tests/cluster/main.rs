@@ -5,3 +5,4 @@ mod commands;
 mod harness;
 mod install;
 mod operator;
+mod why;

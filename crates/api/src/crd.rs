@@ -11,7 +11,7 @@ impl Kind {
     /// and nothing that a user stored is pruned.
     pub fn crd(self) -> Value {
         let names = self.names();
-        let ready = |field| format!(r#".status.conditions[?(@.type=="Ready")].{field}"#);
+        let versions = std::iter::once(&names.version).chain(self.older_versions());
         json!({
             "apiVersion": "apiextensions.k8s.io/v1",
             "kind": "CustomResourceDefinition",
@@ -28,20 +28,35 @@ impl Kind {
                 },
                 // A definition first made through v1beta1 has this set, which forbids defaults.
                 "preserveUnknownFields": false,
-                "versions": [{
-                    "name": names.version,
-                    "served": true,
-                    "storage": true,
-                    "schema": {"openAPIV3Schema": schema()},
-                    "subresources": {"status": {}},
-                    "additionalPrinterColumns": [
-                        {"name": "Ready", "type": "string", "jsonPath": ready("status")},
-                        {"name": "Reason", "type": "string", "jsonPath": ready("reason")},
-                        {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
-                        {"name": "Message", "type": "string", "jsonPath": ready("message"), "priority": 1},
-                    ],
-                }],
+                "versions": versions.map(|name| self.version(name)).collect::<Vec<_>>(),
             },
+        })
+    }
+
+    fn version(self, name: &str) -> Value {
+        let column = |name, path: &str| json!({"name": name, "type": "string", "jsonPath": path});
+        let ready = |field| format!(r#".status.conditions[?(@.type=="Ready")].{field}"#);
+        let mut subresources = json!({"status": {}});
+        let mut columns = vec![
+            column("Ready", &ready("status")),
+            column("Reason", &ready("reason")),
+            json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}),
+            json!({"name": "Message", "type": "string", "jsonPath": ready("message"), "priority": 1}),
+        ];
+        if self == Self::SeldonDeployment {
+            columns.insert(0, column("State", ".status.state"));
+            subresources["scale"] = json!({
+                "specReplicasPath": ".spec.replicas",
+                "statusReplicasPath": ".status.replicas",
+            });
+        }
+        json!({
+            "name": name,
+            "served": true,
+            "storage": name == self.names().version,
+            "schema": {"openAPIV3Schema": schema()},
+            "subresources": subresources,
+            "additionalPrinterColumns": columns,
         })
     }
 }

@@ -29,6 +29,9 @@ pub(crate) trait Spec: DeserializeOwned + JsonSchema + Default {
 
     /// Checks what types alone do not.
     fn validate(&self, problems: &mut Vec<Problem>);
+
+    /// Checks what also depends on the metadata, after everything else.
+    fn validate_with(&self, _: &ObjectMeta, _: &mut Vec<Problem>) {}
 }
 
 /// Whether an object is meant for Candor, rightly spelled or not, and so is one for [`decode`].
@@ -53,7 +56,8 @@ pub fn decode(value: &Value) -> Decoded {
     let expected = kind.names().api_version();
     value["apiVersion"] = expected.as_str().into();
     let mut decoded = kind.decode(value);
-    if api_version != expected {
+    let is_older = |version| api_version == format!("{}/{version}", kind.names().group);
+    if api_version != expected && !kind.older_versions().iter().any(is_older) {
         let problem = if api_version == EARLY_KUBELESS_VERSION {
             Problem::warning("apiVersion", format!("`{api_version}` is read as `{expected}`"))
         } else {
@@ -91,6 +95,7 @@ pub(crate) fn decode_as<S: Spec>(
     let spec: S = typed(&value, "spec", &mut findings);
     names::validate_metadata(&metadata, &S::NAME, &mut findings);
     spec.validate(&mut findings);
+    spec.validate_with(&metadata, &mut findings);
 
     // A value of the wrong type was taken out, which must not be reported again as its absence.
     findings.retain(|finding| {

@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::decode::{Decoded, decode_as};
+use crate::model::SeldonDeploymentSpec;
 use crate::schema::Schema;
 use crate::{CronJobTriggerSpec, FunctionSpec, HttpTriggerSpec};
 
@@ -104,6 +105,17 @@ served_kinds! {
     Function(FunctionSpec) = "Function", "kubeless.io", "v1beta1", "functions", ["fn"];
     HttpTrigger(HttpTriggerSpec) = "HTTPTrigger", "kubeless.io", "v1beta1", "httptriggers", [];
     CronJobTrigger(CronJobTriggerSpec) = "CronJobTrigger", "kubeless.io", "v1beta1", "cronjobtriggers", [];
+    SeldonDeployment(SeldonDeploymentSpec) = "SeldonDeployment", "machinelearning.seldon.io", "v1", "seldondeployments", ["sdep"];
+}
+
+impl Kind {
+    /// The versions that are served beside the stored one, with the same fields.
+    pub(crate) const fn older_versions(self) -> &'static [&'static str] {
+        match self {
+            Self::SeldonDeployment => &["v1alpha2", "v1alpha3"],
+            Self::Function | Self::HttpTrigger | Self::CronJobTrigger => &[],
+        }
+    }
 }
 
 impl Display for Kind {

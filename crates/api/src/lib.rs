@@ -22,7 +22,9 @@ pub use function::{
     Archive, ContentError, ContentType, Encoding, FunctionSpec, Language, Runtime, RuntimeError,
     checksum,
 };
-pub use kind::{CronJobTrigger, Function, HttpTrigger, Kind, Names, Object, Served};
+pub use kind::{
+    CronJobTrigger, Function, HttpTrigger, Kind, Names, Object, SeldonDeployment, Served,
+};
 pub use last_words::{LastWords, NotLastWords};
 pub use problem::{FieldPath, Problem, Severity, Step, nearest, quoted};
 pub use quantity::{Quantity, QuantityError};

@@ -1,5 +1,7 @@
 //! Kubernetes's rules for names, labels and annotations.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use crate::decode::missing;
@@ -21,6 +23,25 @@ pub(crate) const FUNCTION: Rule = Rule {
     allows: |name| is_label(name) && name.starts_with(|c: char| c.is_ascii_lowercase()),
     what: "function name",
     hint: "it also names a Service: use up to 63 lowercase letters, digits and `-`, starting with a letter",
+};
+
+/// A long one is shortened for its children.
+pub(crate) const MODEL: Rule = Rule {
+    allows: |name| name.len() <= 253 && is_dns_part(name) && name.starts_with(char::is_lowercase),
+    what: "model name",
+    hint: "it also names Services: use lowercase letters, digits and `-`, starting with a letter",
+};
+
+pub(crate) const SERVICE: Rule = Rule {
+    allows: FUNCTION.allows,
+    what: "Service name",
+    hint: "use up to 63 lowercase letters, digits and `-`, starting with a letter",
+};
+
+pub(crate) const PART: Rule = Rule {
+    allows: is_label,
+    what: "name",
+    hint: "it is part of a Service's name: use up to 63 lowercase letters, digits and `-`",
 };
 
 /// Gateways read `namespace/name` and `name@provider` as references that leave the namespace.
@@ -76,15 +97,24 @@ pub(crate) fn validate_metadata(metadata: &ObjectMeta, rule: &Rule, problems: &m
     if let Some(namespace) = metadata.namespace.as_ref().filter(|name| !name.is_empty()) {
         problems.extend(NAMESPACE.check("metadata.namespace", namespace));
     }
-    for (key, value) in metadata.labels.iter().flatten() {
-        let path = FieldPath::from("metadata.labels").key(key);
-        problems.extend(KEY.check(path.clone(), key));
-        problems.extend(LABEL_VALUE.check(path, value));
+    if let Some(labels) = &metadata.labels {
+        validate_labels(labels, &"metadata.labels".into(), problems);
     }
     for (key, _) in metadata.annotations.iter().flatten() {
         // Unlike a label's, an annotation's prefix may have capitals.
         let path = FieldPath::from("metadata.annotations").key(key);
         problems.extend(KEY.check(path, &key.to_ascii_lowercase()));
+    }
+}
+
+pub(crate) fn validate_labels(
+    labels: &BTreeMap<String, String>,
+    path: &FieldPath,
+    problems: &mut Vec<Problem>,
+) {
+    for (key, value) in labels {
+        problems.extend(KEY.check(path.key(key), key));
+        problems.extend(LABEL_VALUE.check(path.key(key), value));
     }
 }
 

@@ -1,7 +1,22 @@
 //! A SeldonDeployment: predictors, each a graph of units.
 
+pub mod annotation;
 mod graph;
+mod layout;
+mod spec;
+mod unit;
+mod uri;
+mod validate;
 
 pub use self::graph::{
     Address, Graph, Node, PayloadLog, Protocol, Provider, Share, Split, UnitStep,
 };
+pub use self::layout::{
+    ContainerLayout, GRPC_PORT, HTTP_PORT, PodLayout, PredictorLayout, child_name,
+};
+pub use self::spec::{
+    ComponentSpec, HpaSpec, PdbSpec, Predictor, SeldonDeploymentSpec, SvcOrchSpec,
+};
+pub use self::unit::{Endpoint, Logger, Parameter, Unit};
+pub use self::uri::ModelUri;
+pub use crate::SeldonDeployment;

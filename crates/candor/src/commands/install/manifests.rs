@@ -175,10 +175,14 @@ fn binding(role_kind: &str, name: &str, subject: &Value) -> Manifest {
 fn user_roles() -> [Manifest; 2] {
     let into = |role| format!("rbac.authorization.k8s.io/aggregate-to-{role}");
     let write = ["get", "list", "watch", "create", "update", "patch", "delete", "deletecollection"];
+    let models = Kind::SeldonDeployment.names();
+    let scale = format!("{}/scale", models.plural);
+    let mut edit = served_rules("", &write);
+    edit.push(rule(models.group, &[&scale], &["get", "update", "patch"]));
     [
         role("ClusterRole", "candor-view", &served_rules("", &["get", "list", "watch"]))
             .labelled(&into("view"), "true"),
-        role("ClusterRole", "candor-edit", &served_rules("", &write))
+        role("ClusterRole", "candor-edit", &edit)
             .labelled(&into("edit"), "true")
             .labelled(&into("admin"), "true"),
     ]
@@ -197,6 +201,7 @@ fn operator_rights() -> [Manifest; 5] {
             rule("autoscaling", &["horizontalpodautoscalers"], &manage),
             rule("batch", &["cronjobs"], &manage),
             rule("networking.k8s.io", &["ingresses"], &manage),
+            rule("policy", &["poddisruptionbudgets"], &manage),
             rule("traefik.io", &["middlewares"], &manage),
             rule("", &["pods", "limitranges"], &["list", "watch"]),
             rule("apps", &["replicasets"], &["list"]),

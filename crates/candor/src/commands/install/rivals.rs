@@ -49,7 +49,7 @@ pub(super) async fn check(client: &Client, take_over: bool) -> Result<(), Failur
         return Ok(());
     }
     Err(Failure::unable(format!(
-        "{problem}\n  hint: pass --take-over, or stop it first; functions keep serving meanwhile:{stop}"
+        "{problem}\n  hint: pass --take-over, or stop it first; functions and models keep serving meanwhile:{stop}"
     )))
 }
 
@@ -95,9 +95,10 @@ fn is_rival(deployment: &Deployment, accounts: &BTreeSet<Account>) -> bool {
     let (name, namespace) = (deployment.name_any(), deployment.namespace().unwrap_or_default());
     let is_us = namespace == SYSTEM_NAMESPACE && name == OPERATOR;
     let is_running = deployment.status.as_ref().and_then(|it| it.ready_replicas) > Some(0);
-    let is_kubeless = name == "kubeless-controller-manager"
+    // By name too, since an install for one namespace has no ClusterRole.
+    let is_known = ["kubeless-controller-manager", "seldon-controller-manager"].contains(&&*name)
         || deployment.labels().get("kubeless").is_some_and(|label| label == "controller");
     let pod = deployment.spec.as_ref().and_then(|spec| spec.template.spec.as_ref());
     let account = pod.and_then(|pod| pod.service_account_name.as_deref()).unwrap_or("default");
-    !is_us && is_running && (is_kubeless || accounts.contains(&(namespace, account.into())))
+    !is_us && is_running && (is_known || accounts.contains(&(namespace, account.into())))
 }

@@ -23,6 +23,7 @@ pub(super) fn plan(documents: &[Document]) -> Result<(Plan, Vec<String>), String
                 plan.routes.push(route(trigger, &sources, &mut warnings))
             }
             Served::CronJobTrigger(trigger) => plan.schedules.push(trigger.spec.clone()),
+            Served::SeldonDeployment(_) => {}
         }
     }
     let mut names = BTreeSet::new();

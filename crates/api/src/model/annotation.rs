@@ -1,0 +1,19 @@
+//! The annotations that steer a SeldonDeployment.
+
+use std::collections::BTreeMap;
+
+pub const SERVICE_NAME: &str = "seldon.io/svc-name";
+pub const NO_ENGINE: &str = "seldon.io/no-engine";
+pub const SEPARATE_ENGINE: &str = "seldon.io/engine-separate-pod";
+pub const HEADLESS: &str = "seldon.io/headless-svc";
+pub const NO_INITIALIZER: &str = "seldon.io/no-storage-initializer";
+pub const REST_TIMEOUT: &str = "seldon.io/rest-timeout";
+pub const GRPC_TIMEOUT: &str = "seldon.io/grpc-timeout";
+pub const GRPC_MESSAGE_SIZE: &str = "seldon.io/grpc-max-message-size";
+/// With the value `native`, Candor's workers stand in for a prepackaged server's image.
+pub const SERVER: &str = "candor.run/server";
+
+/// Whether a switch is on.
+pub fn is_set(annotations: &BTreeMap<String, String>, key: &str) -> bool {
+    annotations.get(key).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+}

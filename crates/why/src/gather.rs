@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use futures::{AsyncReadExt, StreamExt, stream};
+use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use kube::Client;
 use kube::api::{GetParams, ListParams, LogParams, PostParams};
@@ -268,7 +268,8 @@ async fn send(
     within(timeout, async {
         let stream = client.request_stream(request.map_err(kube::Error::BuildRequest)?).await?;
         let mut body = Vec::new();
-        std::pin::pin!(stream).read_to_end(&mut body).await.map_err(kube::Error::ReadEvents)?;
+        // `read_to_end` would zero the spare capacity again for every chunk that arrives.
+        futures::io::copy_buf(stream, &mut body).await.map_err(kube::Error::ReadEvents)?;
         Ok(body)
     })
     .await

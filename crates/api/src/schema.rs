@@ -126,6 +126,9 @@ fn unknown(parent: &FieldPath, key: &str, known: &Map<String, Value>) -> Problem
     let (path, message) = (parent.key(key), format!("unknown field {}", quoted(key)));
     let problem = match nearest(key, names()) {
         Some(GUARD) => Problem::error(path, message),
+        _ if known.contains_key(GUARD) && key.to_lowercase().contains("auth") => {
+            return Problem::error(path, message).hint(format!("did you mean `{GUARD}`?"));
+        }
         _ => Problem::warning(path, message),
     };
     problem.hint("check its spelling and indentation").suggest(key, names())

@@ -8,9 +8,10 @@ use crate::{Language, Problem, Quantity, Runtime, quoted};
 pub const SYSTEM_NAMESPACE: &str = "candor-system";
 
 const RUNTIME_IMAGE: &str = "runtime-image.";
+const MODEL_IMAGE: &str = "model-image.";
 const INSTALLER_ENV: &str = "installer-env.";
 const PULL_SECRET: &str = "pull-secret";
-const RESOURCES: [(&str, &str); 8] = [
+const RESOURCES: [(&str, &str); 16] = [
     ("function.requests.cpu", "50m"),
     ("function.requests.memory", "64Mi"),
     ("function.limits.cpu", "1"),
@@ -19,6 +20,28 @@ const RESOURCES: [(&str, &str); 8] = [
     ("install.requests.memory", "64Mi"),
     ("install.limits.cpu", "1"),
     ("install.limits.memory", "512Mi"),
+    ("model.requests.cpu", "100m"),
+    ("model.requests.memory", "128Mi"),
+    ("model.limits.cpu", "1"),
+    ("model.limits.memory", "1Gi"),
+    ("executor.requests.cpu", "50m"),
+    ("executor.requests.memory", "32Mi"),
+    ("executor.limits.cpu", "1"),
+    ("executor.limits.memory", "512Mi"),
+];
+/// The images of Seldon Core 1.17.1, whose library versions the models saved for it need.
+const MODEL_IMAGES: [(&str, &str); 11] = [
+    ("HUGGINGFACE_SERVER.v2", "seldonio/mlserver:1.3.5-huggingface"),
+    ("MLFLOW_SERVER.seldon", "seldonio/mlflowserver:1.17.1"),
+    ("MLFLOW_SERVER.v2", "seldonio/mlserver:1.3.5-mlflow"),
+    ("SKLEARN_SERVER.seldon", "seldonio/sklearnserver:1.17.1"),
+    ("SKLEARN_SERVER.v2", "seldonio/mlserver:1.3.5-sklearn"),
+    ("TEMPO_SERVER.v2", "seldonio/mlserver:1.3.5-slim"),
+    ("TENSORFLOW_SERVER.seldon", "seldonio/tfserving-proxy:1.17.1"),
+    ("TENSORFLOW_SERVER.tensorflow", "tensorflow/serving:2.1.0"),
+    ("TRITON_SERVER.v2", "nvcr.io/nvidia/tritonserver:21.08-py3"),
+    ("XGBOOST_SERVER.seldon", "seldonio/xgboostserver:1.17.1"),
+    ("XGBOOST_SERVER.v2", "seldonio/mlserver:1.3.5-xgboost"),
 ];
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -56,6 +79,14 @@ impl Settings {
         image.map_or(stock, String::as_str).replace("{version}", &version)
     }
 
+    /// The image of a prepackaged model server, such as `SKLEARN_SERVER`, for a protocol.
+    pub fn model_image(&self, server: &str, protocol: &str) -> Option<&str> {
+        let name = format!("{server}.{protocol}");
+        let built_in =
+            MODEL_IMAGES.iter().find(|(known, _)| *known == name).map(|(_, image)| *image);
+        self.0.get(&format!("{MODEL_IMAGE}{name}")).map(String::as_str).or(built_in)
+    }
+
     /// Variables for pip and npm, such as the address of the package index.
     pub fn installer_env(&self) -> BTreeMap<&str, &str> {
         let variables = self.0.iter().map(|(key, value)| (key.strip_prefix(INSTALLER_ENV), value));
@@ -83,13 +114,20 @@ fn check(key: &str, value: &str) -> Result<(), Problem> {
         if value.is_empty() {
             return Err(problem("the image is empty".into()).hint("name one, or remove the key"));
         }
+    } else if key.starts_with(MODEL_IMAGE) {
+        if value.is_empty()
+            || ![".seldon", ".tensorflow", ".v2"].iter().any(|end| key.ends_with(end))
+        {
+            return Err(problem("this names no image for a protocol".into())
+                .hint("write model-image.SERVER.PROTOCOL=IMAGE, with seldon, tensorflow or v2"));
+        }
     } else if resources.contains(&key) {
         if !value.is_empty() {
             value.parse::<Quantity>().map_err(|error| problem(error.to_string()))?;
         }
     } else if key != PULL_SECRET && !key.starts_with(INSTALLER_ENV) {
         return Err(problem(format!("unknown setting {}", quoted(key)))
-            .hint("the settings are runtime-image.RUNTIME, installer-env.NAME, pull-secret, and resources such as function.limits.memory")
+            .hint("the settings are runtime-image.RUNTIME, model-image.SERVER.PROTOCOL, installer-env.NAME, pull-secret, and resources such as function.limits.memory")
             .suggest(key, resources.into_iter().chain([PULL_SECRET])));
     }
     Ok(())

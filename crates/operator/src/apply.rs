@@ -1,5 +1,6 @@
 //! Makes the children match a plan, and writes only where something has changed.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use candor_api::Code;
@@ -88,7 +89,10 @@ impl<'a> Applier<'a> {
         for (index, child) in plan.children.iter().enumerate() {
             let result = match &child.wish {
                 Wish::Apply(body) | Wish::ApplyOrDelete(body) => self.apply(&child.key, body).await,
-                Wish::Absent => self.delete(&child.key).await.map_err(Setback::from),
+                Wish::KeepOrDelete if self.is_untouched(&child.key) => Ok(()),
+                Wish::KeepOrDelete | Wish::Absent => {
+                    self.delete(&child.key).await.map_err(Setback::from)
+                }
             };
             if let Err(setback) = result {
                 if !setback.is_conflict() {
@@ -97,18 +101,31 @@ impl<'a> Applier<'a> {
                 return Err(setback);
             }
         }
-        if !plan.keeps_others {
-            let mut others: Vec<_> = self.context.cache().owned_by(self.key).cloned().collect();
-            others.extend(self.records.iter().filter_map(|record| record.key(&self.key.namespace)));
-            others.sort();
-            others.dedup();
-            for other in
-                others.iter().filter(|other| plan.children.iter().all(|child| child.key != **other))
-            {
-                self.delete(other).await?;
-            }
+        Ok(())
+    }
+
+    /// Deletes the children that the plan no longer names.
+    pub(crate) async fn prune(&mut self, plan: &Plan, is_ready: bool) -> Result<(), ApiError> {
+        let mut others: BTreeSet<_> = self.context.cache().owned_by(self.key).cloned().collect();
+        others.extend(self.records.iter().filter_map(|record| record.key(&self.key.namespace)));
+        let serves = |key: &Key| [Resource::DEPLOYMENT, Resource::SERVICE].contains(&key.resource);
+        let stays = |key: &Key| {
+            plan.keeps_others
+                || (plan.prunes_once_ready && !is_ready && serves(key))
+                || plan.children.iter().any(|child| child.key == *key)
+        };
+        for other in others.iter().filter(|other| !stays(other)) {
+            self.delete(other).await?;
         }
         Ok(())
+    }
+
+    fn is_untouched(&self, key: &Key) -> bool {
+        let record =
+            self.records.iter().find(|record| record.key(&key.namespace).as_ref() == Some(key));
+        record
+            .zip(self.context.cache().get(key))
+            .is_some_and(|(record, live)| record.seen == live.fingerprint)
     }
 
     async fn fail_closed(&mut self, unapplied: &[Child]) -> Result<(), ApiError> {
@@ -170,13 +187,21 @@ impl<'a> Applier<'a> {
         // The server keeps a Service's address when we stop asking for it, even if it is `None`.
         let stays_headless = is_headless(&live) && !is_headless(object);
         let kept = stays_headless.then_some("spec.clusterIP");
-        let why = match context.apply(key, object).await {
+        let mut applied = context.apply(key, object).await;
+        // A port's number is its key, so an edited port is another's, and has our port's name.
+        if key.resource == Resource::SERVICE && applied.as_ref().is_err_and(ApiError::is_duplicate)
+        {
+            let ours = |_: &Value| Some(json!({"spec": {"ports": object["spec"]["ports"]}}));
+            context.amend(key, live.clone(), ours).await?;
+            applied = context.apply(key, object).await;
+        }
+        let why = match applied {
             Err(error) if error.is_immutable(kept) => error.to_string(),
             Err(error) => return Err(error),
             Ok(now) if stays_headless && is_headless(&now.object) => {
                 "it is no longer headless".to_owned()
             }
-            // The fields of an object older than server-side apply get an owner only now.
+            // Fields that we have patched, or that are older than server-side apply, are not ours yet.
             Ok(now) if takeover(&now.object).is_some() => {
                 context.amend(key, now.object, takeover).await?;
                 return context.apply(key, object).await;
@@ -193,12 +218,12 @@ impl<'a> Applier<'a> {
     }
 
     async fn delete(&mut self, key: &Key) -> Result<(), ApiError> {
-        if let Some(live) = self
-            .context
-            .look_up(key)
-            .await?
-            .filter(|live| Key::parent_of(&live.object).as_ref() == Some(self.key))
-        {
+        // An orphan of another name may be waiting for another parent.
+        let is_ours = |live: &Live| match key.name == self.key.name {
+            true => is_child(&live.object, self.key),
+            false => Key::parent_of(&live.object).as_ref() == Some(self.key),
+        };
+        if let Some(live) = self.context.look_up(key).await?.filter(is_ours) {
             let live = self.context.amend(key, live.object, release).await?;
             if !is_ending(&live) {
                 self.context.delete(key, &live).await?;

@@ -63,7 +63,8 @@ pub(crate) fn takeover(object: &Value) -> Option<Value> {
         // Kubeless's controllers go by several names, but each set the owner.
         let made_it = entry.pointer("/fieldsV1/f:metadata/f:ownerReferences").is_some();
         let manager = text(entry, "/manager");
-        manager == UNRECORDED || (is_new_to_us && (made_it || manager.contains("kubeless")))
+        [UNRECORDED, MANAGER].contains(&manager)
+            || (is_new_to_us && (made_it || manager.contains("kubeless")))
     };
     let taken: Vec<_> =
         entries(object).filter(|entry| is_former(entry) || is_ours(entry)).collect();

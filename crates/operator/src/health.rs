@@ -18,17 +18,22 @@ const PODS_WITH_EVENTS: usize = 3;
 
 /// Health comes from what is observed, and never from comparing it with what we asked for.
 pub(crate) async fn assess(context: &Context, children: &[Value]) -> Health {
+    let mut health = Health::Ready;
     for deployment in children.iter().filter(|child| child["kind"] == Resource::DEPLOYMENT.kind) {
         let Some(awaited) = awaited(deployment) else { continue };
-        if !is_observed(deployment) {
-            return Health::Progressing(awaited);
-        }
-        return match explain(context, deployment).await {
-            Ok(None) => Health::Progressing(awaited),
-            Ok(Some(cause)) | Err(cause) => Health::Failing(cause),
+        let cause = match is_observed(deployment) {
+            true => explain(context, deployment).await.unwrap_or_else(Some),
+            false => None,
+        };
+        // Of several Deployments, the one in the most trouble speaks.
+        health = match (cause, health) {
+            (Some(cause), _) if !cause.clears_by_itself => return Health::Failing(cause),
+            (Some(cause), Health::Ready | Health::Progressing(_)) => Health::Failing(cause),
+            (None, Health::Ready) => Health::Progressing(awaited),
+            (_, earlier) => earlier,
         };
     }
-    Health::Ready
+    health
 }
 
 fn is_observed(deployment: &Value) -> bool {

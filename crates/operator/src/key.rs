@@ -19,6 +19,8 @@ impl Resource {
     pub(crate) const CONFIG_MAP: Self = Self::new("ConfigMap", "", "v1", "configmaps");
     pub(crate) const CRON_JOB: Self = Self::new("CronJob", "batch", "v1", "cronjobs");
     pub(crate) const DEPLOYMENT: Self = Self::new("Deployment", "apps", "v1", "deployments");
+    pub(crate) const DISRUPTION_BUDGET: Self =
+        Self::new("PodDisruptionBudget", "policy", "v1", "poddisruptionbudgets");
     pub(crate) const EVENT: Self = Self::new("Event", "", "v1", "events");
     pub(crate) const FUNCTION: Self = Self::of(Kind::Function);
     pub(crate) const INGRESS: Self = Self::new("Ingress", "networking.k8s.io", "v1", "ingresses");
@@ -33,11 +35,12 @@ impl Resource {
     pub(crate) const SERVICE: Self = Self::new("Service", "", "v1", "services");
 
     /// The kinds that planners may ask for.
-    pub(crate) const CHILDREN: [Self; 7] = [
+    pub(crate) const CHILDREN: [Self; 8] = [
         Self::AUTOSCALER,
         Self::CONFIG_MAP,
         Self::CRON_JOB,
         Self::DEPLOYMENT,
+        Self::DISRUPTION_BUDGET,
         Self::INGRESS,
         Self::MIDDLEWARE,
         Self::SERVICE,

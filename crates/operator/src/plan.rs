@@ -40,6 +40,8 @@ pub(crate) struct Plan {
     pub(crate) children: Vec<Child>,
     /// Leaves the children that are not named as they are.
     pub(crate) keeps_others: bool,
+    /// Leaves former Deployments and Services serving until their successors are ready.
+    pub(crate) prunes_once_ready: bool,
     /// The object whose deletion should take this one with it.
     pub(crate) owner: Option<Key>,
     /// Why the object cannot be ready, where the planner itself knows.
@@ -63,6 +65,8 @@ pub(crate) enum Wish {
     Apply(Value),
     /// The same, but an outdated one would be unsafe: it is deleted if this or an earlier child fails.
     ApplyOrDelete(Value),
+    /// Left as we last wrote it, and deleted if someone has changed our fields since.
+    KeepOrDelete,
     /// Deleted if it is ours, even if Kubeless made it and we have no record of it.
     Absent,
 }

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use crate::apply::{Applier, Setback, is_ending};
 use crate::context::Context;
 use crate::fields::{release, reowning};
+use crate::json::fill;
 use crate::key::Key;
 use crate::plan::{Cause, Plan, Planner, World};
 use crate::queue::Next;
@@ -41,39 +42,42 @@ pub(crate) async fn reconcile(
 
     let plan = plan(context, settings, key, &parent).await;
     let mut applier = Applier::new(context, key, &parent);
-    let applied = match applier.carry_out(&plan).await {
-        Ok(()) => amend_parent(context, key, &parent, &plan).await.map_err(Setback::from),
-        setback => setback,
+    let enacted = async {
+        applier.carry_out(&plan).await?;
+        let health = match &plan.obstacle {
+            Some(cause) => Health::Failing(cause.clone()),
+            None => health::assess(context, &applier.children).await,
+        };
+        applier.prune(&plan, health == Health::Ready).await?;
+        amend_parent(context, key, &parent, &plan).await?;
+        Ok::<_, Setback>(health)
     };
-    let (health, next) = match (applied, plan.obstacle) {
-        (Err(setback), _) if setback.is_conflict() => return Ok(Next::Retry),
-        (Err(setback), _) => (Health::Failing(setback.cause()), Next::Retry),
-        (Ok(()), Some(cause)) if is_from_server(&cause) => (Health::Failing(cause), Next::Retry),
-        (Ok(()), Some(cause)) => {
-            (Health::Failing(cause), plan.look_again.map_or(Next::OnNews, Next::After))
-        }
-        (Ok(()), None) => {
-            let health = health::assess(context, &applier.children).await;
-            let poll = match &health {
-                Health::Ready => None,
-                Health::Failing(cause) if !cause.clears_by_itself => Some(WHILE_STALLED),
-                Health::Failing(_) | Health::Progressing(_) => Some(WHILE_PROGRESSING),
-            };
-            (
-                health,
-                poll.into_iter().chain(plan.look_again).min().map_or(Next::OnNews, Next::After),
-            )
-        }
+    let (next, is_applied, health) = match enacted.await {
+        Ok(health) => (next_look(&plan, &health), plan.obstacle.is_none(), health),
+        Err(setback) if setback.is_conflict() => return Ok(Next::Retry),
+        Err(setback) => (Next::Retry, false, Health::Failing(setback.cause())),
     };
-    let Applier { records, children, .. } = applier;
+    let mut description = kinds::describe(key.resource, &health, is_applied, &applier.children);
+    fill(&mut description.fields, Value::Object(plan.status));
     let outcome =
-        Outcome { health, own_fields: plan.status, warnings: plan.warnings, records, children };
+        Outcome { health, description, warnings: plan.warnings, records: applier.records };
     report(context, key, &parent, outcome).await?;
     Ok(next)
 }
 
-fn is_from_server(cause: &Cause) -> bool {
-    matches!(cause.code, Code::ApiError | Code::PermissionMissing | Code::BindingDangling)
+fn next_look(plan: &Plan, health: &Health) -> Next {
+    let poll = match health {
+        Health::Ready => None,
+        Health::Failing(Cause {
+            code: Code::ApiError | Code::PermissionMissing | Code::BindingDangling,
+            ..
+        }) => return Next::Retry,
+        // The planner's own causes change only with what it reads.
+        Health::Failing(_) if plan.obstacle.is_some() => None,
+        Health::Failing(cause) if !cause.clears_by_itself => Some(WHILE_STALLED),
+        Health::Failing(_) | Health::Progressing(_) => Some(WHILE_PROGRESSING),
+    };
+    poll.into_iter().chain(plan.look_again).min().map_or(Next::OnNews, Next::After)
 }
 
 async fn plan(context: &Context, settings: &Settings, key: &Key, parent: &Value) -> Plan {

@@ -65,13 +65,21 @@ impl ApiError {
     /// Whether the object is valid, and was refused only for what cannot change: an immutable
     /// field, or the field `kept`, whose old value the server holds on to.
     pub(crate) fn is_immutable(&self, kept: Option<&str>) -> bool {
-        let details = self.status().and_then(|status| status.details.as_ref());
-        let causes = details.map_or(&[][..], |details| &details.causes);
         let cannot_change = |cause: &StatusCause| {
             ["immutable", "may not change once set"].iter().any(|sign| cause.message.contains(sign))
                 || kept.is_some_and(|field| cause.field.starts_with(field))
         };
-        !causes.is_empty() && causes.iter().all(cannot_change)
+        self.is_only(cannot_change)
+    }
+
+    pub(crate) fn is_duplicate(&self) -> bool {
+        self.is_only(|cause| cause.reason == "FieldValueDuplicate")
+    }
+
+    /// Whether the object was refused as invalid, and every reason is of one sort.
+    fn is_only(&self, is_of_sort: impl Fn(&StatusCause) -> bool) -> bool {
+        let details = self.status().and_then(|status| status.details.as_ref());
+        details.is_some_and(|it| !it.causes.is_empty() && it.causes.iter().all(is_of_sort))
     }
 
     pub(crate) fn cause(&self) -> Cause {

@@ -2,11 +2,12 @@
 
 use candor_api::printable;
 use jiff::Timestamp;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use crate::apply::Record;
 use crate::context::Notice;
-use crate::key::{Resource, items, text};
+use crate::json::drop_nulls;
+use crate::key::{items, text};
 use crate::plan::Cause;
 
 const LONGEST_MESSAGE: usize = 4096;
@@ -22,10 +23,17 @@ pub(crate) enum Health {
 
 pub(crate) struct Outcome {
     pub(crate) health: Health,
-    pub(crate) own_fields: Map<String, Value>,
+    pub(crate) description: Description,
     pub(crate) warnings: Vec<String>,
     pub(crate) records: Vec<Record>,
-    pub(crate) children: Vec<Value>,
+}
+
+/// What a kind says of itself, beyond what every kind says.
+#[derive(Default)]
+pub(crate) struct Description {
+    pub(crate) fields: Value,
+    /// Each with whether it holds.
+    pub(crate) conditions: Vec<(&'static str, bool)>,
 }
 
 /// The status that `parent` should have. For an unchanged outcome, it is the one that it has.
@@ -40,17 +48,23 @@ pub(crate) fn status(parent: &Value, outcome: Outcome, now: Timestamp) -> Value 
         ),
     };
     let generation = &parent["metadata"]["generation"];
-    let conditions = ["Ready", "Reconciling", "Stalled"].map(|kind| {
-        let state = if kind == holding { "True" } else { "False" };
+    let common = ["Ready", "Reconciling", "Stalled"].map(|kind| (kind, kind == holding));
+    let conditions = common.into_iter().chain(outcome.description.conditions).map(|(kind, holds)| {
+        let state = if holds { "True" } else { "False" };
         let unchanged = condition(&parent["status"], kind).filter(|earlier| earlier["status"] == state);
-        let since = unchanged.map_or_else(|| json!(format!("{now:.0}")), |earlier| earlier["lastTransitionTime"].clone());
-        let message = if kind == holding || kind == "Ready" { clipped(message, LONGEST_MESSAGE) } else { String::new() };
-        json!({"type": kind, "status": state, "reason": reason, "message": message, "observedGeneration": generation, "lastTransitionTime": since})
+        let since = unchanged.map_or(json!(format!("{now:.0}")), |earlier| earlier["lastTransitionTime"].clone());
+        let is_telling = kind == holding || kind == "Ready";
+        json!({
+            "type": kind, "status": state, "observedGeneration": generation, "lastTransitionTime": since,
+            "reason": if holds && !is_telling { "Ready" } else { reason },
+            "message": if is_telling { clipped(message, LONGEST_MESSAGE) } else { String::new() },
+        })
     });
 
-    let mut status = Value::Object(outcome.own_fields);
+    let mut status = outcome.description.fields;
+    drop_nulls(&mut status);
     status["observedGeneration"] = generation.clone();
-    status["conditions"] = json!(conditions);
+    status["conditions"] = conditions.collect();
     status["children"] = json!(outcome.records);
     if !outcome.warnings.is_empty() {
         status["warnings"] = outcome
@@ -59,16 +73,6 @@ pub(crate) fn status(parent: &Value, outcome: Outcome, now: Timestamp) -> Value 
             .take(MOST_WARNINGS)
             .map(|warning| clipped(warning, LONGEST_MESSAGE))
             .collect();
-    }
-    let workloads: Vec<_> = outcome
-        .children
-        .iter()
-        .filter(|child| child["kind"] == Resource::DEPLOYMENT.kind)
-        .collect();
-    for field in ["replicas", "readyReplicas"].into_iter().filter(|_| !workloads.is_empty()) {
-        status[field] = json!(
-            workloads.iter().filter_map(|workload| workload["status"][field].as_i64()).sum::<i64>()
-        );
     }
     status
 }
@@ -120,10 +124,9 @@ mod tests {
     fn advance(parent: &mut Value, health: Health, second: i64) -> Vec<String> {
         let outcome = Outcome {
             health,
-            own_fields: Map::new(),
+            description: Description::default(),
             warnings: vec![],
             records: vec![],
-            children: vec![],
         };
         let status = status(parent, outcome, Timestamp::from_second(second).unwrap());
         let reasons =

@@ -18,6 +18,7 @@ impl Spec for FunctionSpec {
         problems.extend(self.check_timeout());
         self.check_container(problems);
         self.check_ports(problems);
+        problems.extend(self.check_autoscaler());
     }
 }
 
@@ -155,6 +156,20 @@ impl FunctionSpec {
                 );
             }
         }
+    }
+
+    /// Its version is open, so no schema checks it. The API server checks what is passed on as it is.
+    fn check_autoscaler(&self) -> Option<Problem> {
+        let spec = &self.horizontal_pod_autoscaler.as_ref()?["spec"];
+        let (field, mistake) = match (spec, &spec["metrics"]) {
+            (Value::Null | Value::Object(_), Value::Null | Value::Array(_)) => return None,
+            (Value::Object(_), _) => ("spec.metrics", "`metrics` must be a list"),
+            _ => ("spec", "`spec` must be a map"),
+        };
+        let path = format!("spec.horizontalPodAutoscaler.{field}");
+        Some(
+            Problem::error(path.as_str(), mistake).hint("write it as in a HorizontalPodAutoscaler"),
+        )
     }
 
     fn check_ports(&self, problems: &mut Vec<Problem>) {

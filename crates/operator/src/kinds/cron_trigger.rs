@@ -3,11 +3,9 @@
 use candor_api::{Code, CronJobTrigger};
 use serde_json::{Value, json};
 
+use super::pods::{add_pull_secret, literal_variable, restricted, with_derived_defaults};
 use super::resources::{Role, complete, limit_ranges};
-use super::{
-    Target, function, inherited, key, literal_variable, pull_secret, restricted, shortened,
-    trigger_labels, with_derived_defaults,
-};
+use super::{Target, function, inherited, key, shortened, trigger_labels};
 use crate::key::{Key, Resource};
 use crate::plan::{Cause, Child, Plan, Planner, Wish, World};
 
@@ -20,10 +18,8 @@ const SHORTEST_DEADLINE_SECONDS: u64 = 60;
 
 impl Planner for CronJobTrigger {
     fn reads(&self) -> Vec<Key> {
-        vec![
-            key(Resource::FUNCTION, &self.metadata, &self.spec.function_name),
-            limit_ranges(self.namespace()),
-        ]
+        let target = Target::reads(&self.metadata, &self.spec.function_name);
+        target.into_iter().chain([limit_ranges(self.namespace())]).collect()
     }
 
     fn plan(&self, world: &World<'_>) -> Plan {
@@ -74,11 +70,10 @@ fn cron_job(
     let metadata = json!({"labels": trigger_labels(&trigger.metadata), "annotations": inherited(trigger.metadata.annotations.as_ref())});
     let mut pod_metadata = metadata.clone();
     crate::json::remove(&mut pod_metadata["labels"], "created-by");
-    let pod = json!({
+    let mut pod = json!({
         "restartPolicy": "Never",
         "automountServiceAccountToken": false,
         "enableServiceLinks": false,
-        "imagePullSecrets": pull_secret(world).map(|secret| [secret]),
         "containers": [{
             "name": "trigger",
             "image": world.image,
@@ -89,6 +84,7 @@ fn cron_job(
             "terminationMessagePolicy": "FallbackToLogsOnError",
         }],
     });
+    add_pull_secret(&mut pod, world);
     json!({
         "metadata": metadata,
         "spec": {

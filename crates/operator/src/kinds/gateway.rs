@@ -79,6 +79,26 @@ impl Gateway {
         }
     }
 
+    /// Checks that no annotation asks for authentication which this gateway would ignore.
+    pub(super) fn check_honours<'a>(
+        self,
+        mut annotations: impl Iterator<Item = &'a String>,
+    ) -> Result<(), Cause> {
+        let is_ignored = |name: &&String| match name.split_once("ingress.kubernetes.io/auth-") {
+            Some((prefix, _)) => {
+                self == Self::Traefik || (self == Self::Nginx && prefix != "nginx.")
+            }
+            None => false,
+        };
+        annotations.find(is_ignored).map_or(Ok(()), |name| {
+            Err(Cause::lasting(
+                Code::AuthUnenforceable,
+                format_args!("the route is closed, because its gateway ignores the annotation {}", quoted(name)),
+                "use spec.basic-auth-secret or the gateway's own mechanism, and remove the annotation",
+            ))
+        })
+    }
+
     pub(super) fn check_secret(self, key: &Key, secret: Option<&Value>) -> Result<(), Cause> {
         let data = secret.and_then(|secret| secret["data"].as_object());
         let has = |key: &str| data.and_then(|data| data.get(key)).is_some_and(|value| value != "");

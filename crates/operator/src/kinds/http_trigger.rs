@@ -11,6 +11,19 @@ use crate::plan::{Cause, Child, Plan, Planner, Wish, World};
 /// On an Ingress: the gateway and Secret that guard it, as `GATEWAY:SECRET`.
 const GUARD: &str = "candor.run/guard";
 
+const SECRET_ANNOTATION: &str = "ingress.kubernetes.io/auth-secret";
+
+/// A password asked for by annotation is enforced like one in the spec, since Traefik would ignore it.
+pub(super) fn with_annotated_guard(mut trigger: HttpTrigger) -> HttpTrigger {
+    let mut annotations = trigger.metadata.annotations.iter().flatten();
+    let annotated = annotations.find(|(name, _)| name.ends_with(SECRET_ANNOTATION));
+    let secret =
+        annotated.and_then(|(_, value)| value.rsplit('/').next()).filter(|name| !name.is_empty());
+    trigger.spec.basic_auth_secret =
+        trigger.spec.basic_auth_secret.take().or(secret.map(str::to_owned));
+    trigger
+}
+
 impl Planner for HttpTrigger {
     fn reads(&self) -> Vec<Key> {
         let secret = self
@@ -21,7 +34,7 @@ impl Planner for HttpTrigger {
         let class = class(self)
             .filter(|_| secret.is_some())
             .map(|class| Resource::INGRESS_CLASS.key("", class));
-        [key(Resource::FUNCTION, &self.metadata, &self.spec.function_name)]
+        Target::reads(&self.metadata, &self.spec.function_name)
             .into_iter()
             .chain(secret)
             .chain(class)
@@ -68,8 +81,11 @@ fn class(trigger: &HttpTrigger) -> Option<&str> {
 }
 
 fn check_guard(trigger: &HttpTrigger, world: &World<'_>) -> Result<(), Cause> {
-    let Some(secret) = &trigger.spec.basic_auth_secret else { return Ok(()) };
     let (gateway, class) = (Gateway::named(trigger.spec.gateway.as_deref()), class(trigger));
+    let Some(secret) = &trigger.spec.basic_auth_secret else {
+        return gateway
+            .check_honours(trigger.metadata.annotations.iter().flat_map(|all| all.keys()));
+    };
     gateway.check_enforces(
         class,
         class.and_then(|class| world.get(&Resource::INGRESS_CLASS.key("", class))),
@@ -154,8 +170,10 @@ impl Unplanned {
             is_meant && !value.is_null() && *value != ""
         };
         // Of a spec that is not even a map, nothing can be ruled out.
+        let annotations = object["metadata"]["annotations"].as_object().into_iter().flatten();
+        let annotated = annotations.filter(|(name, _)| name.ends_with(SECRET_ANNOTATION));
         let asked = match object["spec"].as_object() {
-            Some(spec) => spec.iter().find(asks)?.1.as_str(),
+            Some(spec) => spec.iter().chain(annotated).find(asks)?.1.as_str(),
             None => None,
         };
         let is_name =
@@ -183,6 +201,7 @@ impl Planner for Unplanned {
     fn plan(&self, world: &World<'_>) -> Plan {
         let mut plan = Plan { keeps_others: true, ..Plan::default() };
         if self.is_guarded(world) == Some(true) {
+            plan.children.push(Child { key: self.ingress.clone(), wish: Wish::KeepOrDelete });
             plan.look_again = Some(SECRET_POLL);
         } else {
             plan.children.push(Child { key: self.ingress.clone(), wish: Wish::Absent });

@@ -1,20 +1,23 @@
 //! A planner for each served kind, and what they share.
 
+mod autoscaler;
 mod cron_trigger;
 mod function;
 mod gateway;
 mod http_trigger;
+mod model;
+mod pods;
 mod resources;
 
 use std::collections::BTreeMap;
 
-use candor_api::{Code, Served, checksum};
+use candor_api::{Code, Kind, Served, checksum};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
 
-use crate::json::fill;
-use crate::key::{Key, Resource, text};
+use crate::key::{Key, Resource};
 use crate::plan::{Cause, Plan, Planner, World};
+use crate::status::{Description, Health};
 
 /// The label by which the operator's watches find its children and their pods.
 pub(crate) const MANAGED_LABEL: &str = "candor.run/managed";
@@ -22,8 +25,9 @@ pub(crate) const MANAGED_LABEL: &str = "candor.run/managed";
 pub(crate) fn planner(object: Served) -> Box<dyn Planner> {
     match object {
         Served::Function(function) => Box::new(function),
-        Served::HttpTrigger(trigger) => Box::new(trigger),
+        Served::HttpTrigger(trigger) => Box::new(http_trigger::with_annotated_guard(trigger)),
         Served::CronJobTrigger(trigger) => Box::new(trigger),
+        Served::SeldonDeployment(model) => Box::new(model),
     }
 }
 
@@ -33,6 +37,22 @@ pub(crate) fn fallback(key: &Key, object: &Value) -> Box<dyn Planner> {
         Some(trigger) => Box::new(trigger),
         None => Box::new(KeepChildren),
     }
+}
+
+/// A kind's own account of how its children are doing.
+pub(crate) fn describe(
+    kind: Resource,
+    health: &Health,
+    is_applied: bool,
+    children: &[Value],
+) -> Description {
+    if kind == Resource::of(Kind::SeldonDeployment) {
+        return model::describe(health, is_applied, children);
+    }
+    let deployment = children.iter().find(|child| child["kind"] == Resource::DEPLOYMENT.kind);
+    let count = |field: &str| deployment.map(|pods| pods["status"][field].as_i64().unwrap_or(0));
+    let fields = json!({"replicas": count("replicas"), "readyReplicas": count("readyReplicas")});
+    Description { fields, conditions: Vec::new() }
 }
 
 struct KeepChildren;
@@ -87,7 +107,11 @@ struct Target {
 }
 
 impl Target {
-    /// A malformed Function may still be serving, so whatever can be read of it is used.
+    fn reads(trigger: &ObjectMeta, function: &str) -> [Key; 2] {
+        [Resource::FUNCTION, Resource::SERVICE].map(|resource| key(resource, trigger, function))
+    }
+
+    /// A Function with a bad edit still serves as it did before, so its Service has the last word.
     fn find(world: &World<'_>, key: &Key) -> Result<Self, Cause> {
         let function = world.get(key).ok_or_else(|| {
             Cause::lasting(
@@ -98,7 +122,13 @@ impl Target {
         })?;
         let spec = serde_json::from_value(candor_api::decode(function).value["spec"].take())
             .unwrap_or_default();
-        Ok(Self { port: function::Ports::of(&spec).service, timeout: spec.timeout() })
+        let service = world.get(&Resource::SERVICE.key(&key.namespace, &key.name));
+        let served = service
+            .and_then(|service| u16::try_from(service["spec"]["ports"][0]["port"].as_u64()?).ok());
+        Ok(Self {
+            port: served.unwrap_or(function::Ports::of(&spec).service),
+            timeout: spec.timeout(),
+        })
     }
 }
 
@@ -112,51 +142,6 @@ fn with_digest(start: &str, of: &str, longest: usize) -> String {
         checksum(of.as_bytes()).trim_start_matches("sha256:").chars().take(8).collect();
     let start: String = start.chars().take(longest - digest.len() - 1).collect();
     format!("{}-{digest}", start.trim_end_matches(['-', '.']))
-}
-
-/// A variable whose value the kubelet must not expand: it reads `$(NAME)` as a reference.
-fn literal_variable(name: &str, value: &str) -> Value {
-    json!({"name": name, "value": value.replace('$', "$$")})
-}
-
-/// What the `restricted` Pod Security level asks of a container, with Kubeless's user.
-fn restricted() -> Value {
-    json!({
-        "runAsNonRoot": true,
-        "runAsUser": 1000,
-        "allowPrivilegeEscalation": false,
-        "capabilities": {"drop": ["ALL"]},
-        "seccompProfile": {"type": "RuntimeDefault"},
-    })
-}
-
-/// States the defaults that the server derives from other fields. It fills them in only once, so
-/// they would outlast an edit of the image or the removal of the service account.
-fn with_derived_defaults(mut pod: Value) -> Value {
-    for list in ["containers", "initContainers"] {
-        for container in pod[list].as_array_mut().into_iter().flatten() {
-            let (name, digest) = match text(container, "/image").split_once('@') {
-                Some((name, _)) => (name, true),
-                None => (text(container, "/image"), false),
-            };
-            let tag = name.rsplit('/').next().and_then(|last| last.split_once(':'));
-            let floats = tag.map_or(!digest, |(_, tag)| tag == "latest");
-            fill(
-                container,
-                json!({"imagePullPolicy": if floats { "Always" } else { "IfNotPresent" }}),
-            );
-        }
-    }
-    let names = ["serviceAccountName", "serviceAccount"];
-    let account = names.iter().find_map(|name| {
-        pod[name].as_str().filter(|account| !account.is_empty()).map(str::to_owned)
-    });
-    names.iter().for_each(|name| pod[name] = json!(account));
-    pod
-}
-
-fn pull_secret(world: &World<'_>) -> Option<Value> {
-    world.settings.pull_secret().map(|name| json!({"name": name}))
 }
 
 #[cfg(test)]

@@ -12,6 +12,8 @@ use crate::plan::World;
 pub(super) enum Role {
     Function,
     Install,
+    Model,
+    Executor,
 }
 
 pub(super) fn limit_ranges(namespace: Option<&str>) -> Key {
@@ -29,6 +31,8 @@ pub(super) fn complete(
     let role = match role {
         Role::Function => "function",
         Role::Install => "install",
+        Role::Model => "model",
+        Role::Executor => "executor",
     };
     let ranges =
         world.all(&limit_ranges(namespace)).iter().flat_map(|range| items(range, "/spec/limits"));

@@ -35,7 +35,7 @@ fn children(parent: &Value) -> BTreeMap<&'static str, Value> {
         Wish::Apply(body) | Wish::ApplyOrDelete(body) => {
             Some((child.key.resource.kind, crate::apply::complete(&child.key, body, kind, parent)))
         }
-        Wish::Absent => None,
+        Wish::KeepOrDelete | Wish::Absent => None,
     });
     applied.collect()
 }

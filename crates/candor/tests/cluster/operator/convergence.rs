@@ -161,7 +161,7 @@ impl Namespace {
         series.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
     }
 
-    fn operator_writes(&self) -> Vec<String> {
+    pub(super) fn operator_writes(&self) -> Vec<String> {
         let log = fs::read_to_string(audit_log()).unwrap();
         let is_ours = |line: &&str| {
             line.contains(r#""username":"system:serviceaccount:candor-system:candor-operator""#)
@@ -201,7 +201,11 @@ fn applying_one_spec_over_another_gives_the_children_of_the_second_alone() {
         ns.put(&second);
         for parent in ns.wait_until_observed() {
             let reason = &super::ready(&parent)["reason"];
-            assert!(reason != "InvalidSpec" && reason != "ChildRejected", "{}", super::ready(&parent));
+            assert!(
+                reason != "InvalidSpec" && reason != "ChildRejected",
+                "{}",
+                super::ready(&parent)
+            );
         }
     }
     edited.wait_until_children_match(&fresh);

@@ -3,6 +3,7 @@
 mod convergence;
 mod functions;
 mod gateway;
+mod models;
 mod ownership;
 mod triggers;
 

@@ -44,6 +44,21 @@ fn our_fields_are_put_back_and_those_of_others_are_left() {
     ns.wait_for("configmap/app", "to get its code back", |found| {
         found["data"]["app.py"].is_string()
     });
+    ns.merge(
+        "service/app",
+        json!({"spec": {"ports": [{"name": "http-function-port", "port": 9090}]}}),
+    );
+    ns.wait_for("service/app", "to get its port back", |found| {
+        found["spec"]["ports"][0]["port"] == 8080
+    });
+    ns.merge(
+        "function/app",
+        json!({"spec": {"service": {"ports": [{"name": "web", "port": 80}]}}}),
+    );
+    let service = ns.wait_for("service/app", "to follow the next edit", |found| {
+        found.to_string().contains("web")
+    });
+    assert_eq!(service["spec"]["ports"].as_array().unwrap().len(), 1);
     ns.kubectl(["delete", "service/app"]).ok();
     ns.wait_for("service/app", "to come back", |_| true);
     ns.wait_for_event("Restored");

@@ -5,6 +5,8 @@ use serde_json::{Value, json};
 use super::{function, idle_function, object};
 use crate::harness::Namespace;
 
+const SECRET: &str = "nginx.ingress.kubernetes.io/auth-secret";
+
 #[test]
 fn every_edit_of_a_trigger_reaches_its_child() {
     let ns = Namespace::new();
@@ -123,24 +125,60 @@ fn a_route_that_cannot_be_guarded_is_closed() {
         (json!({"spec": {"basic-auth-secret": "default/staff"}}), "InvalidSpec"),
         (json!({"spec": {"basic-auth-secret": ["staff"]}}), "InvalidSpec"),
         (json!({"spec": {"basicAuthSecret": "staff"}}), "InvalidSpec"),
+        (json!({"spec": {"auth": "staff"}}), "InvalidSpec"),
+        (json!({"metadata": {"annotations": {SECRET: "absent"}}}), "ConfigMissing"),
+        (json!({"metadata": {"annotations": {SECRET: "default/staff"}}}), "InvalidSpec"),
     ] {
-        let reset = json!({"gateway": "nginx", "basic-auth-secret": null, "basicAuthSecret": null, "tls": null});
-        ns.merge("httptrigger/route", json!({"spec": reset, "metadata": class("nginx")}));
+        let reset = json!({"gateway": "nginx", "basic-auth-secret": null, "basicAuthSecret": null, "auth": null, "tls": null});
+        let annotations = json!({"kubernetes.io/ingress.class": null, SECRET: null});
+        ns.merge(
+            "httptrigger/route",
+            json!({"spec": reset, "metadata": {"annotations": annotations}}),
+        );
         ns.wait_for("ingress/route", "to be open", |_| true);
         ns.merge("httptrigger/route", edit.clone());
         ns.wait_until_stalled("httptrigger/route", reason);
         assert_eq!(ns.get("ingress/route"), None, "{edit}");
     }
 
-    // A guarded route survives a malformed edit, but not the loss of its Secret as well.
+    // A guarded route survives a malformed edit, but not the loss of its guard as well.
+    let guarded = json!({"metadata": {"annotations": null}, "spec": {"basic-auth-secret": "staff", "tls": null}});
+    for loss in
+        [["annotate", "ingress/route", &format!("{SECRET}-")], ["delete", "secret", "staff"]]
+    {
+        ns.merge("httptrigger/route", guarded.clone());
+        ns.wait_until_ready("httptrigger/route");
+        ns.merge("httptrigger/route", json!({"spec": {"tls": "maybe"}}));
+        ns.wait_until_stalled("httptrigger/route", "InvalidSpec");
+        assert!(ns.get("ingress/route").is_some());
+        ns.kubectl(loss).ok();
+        ns.wait_until_gone("ingress/route");
+    }
+}
+
+#[test]
+fn a_route_follows_what_serves_and_an_orphaned_one_is_closed_too() {
+    let ns = Namespace::new();
+    let mut app = idle_function("app");
+    app["spec"]["service"] = json!({"ports": [{"port": 81}]});
+    ns.put(&[app]);
+    ns.wait_until_ready("function/app");
     ns.merge(
-        "httptrigger/route",
-        json!({"spec": {"basicAuthSecret": null, "basic-auth-secret": "staff"}}),
+        "function/app",
+        json!({"spec": {"timeout": [1], "service": {"ports": [{"port": 99}]}}}),
     );
-    ns.wait_until_ready("httptrigger/route");
-    ns.merge("httptrigger/route", json!({"spec": {"tls": "maybe"}}));
-    ns.wait_until_stalled("httptrigger/route", "InvalidSpec");
-    assert!(ns.get("ingress/route").is_some());
-    ns.kubectl(["delete", "secret", "staff"]).ok();
-    ns.wait_until_gone("ingress/route");
+    let mut route =
+        object("HTTPTrigger", "route", json!({"function-name": "app", "gateway": "nginx"}));
+    ns.put(&[route.clone()]);
+    let ingress = ns.wait_for("ingress/route", "to exist", |_| true);
+    assert_eq!(
+        ingress["spec"]["rules"][0]["http"]["paths"][0]["backend"]["service"]["port"]["number"],
+        81
+    );
+
+    ns.kubectl(["delete", "httptrigger/route", "--cascade=orphan"]).ok();
+    route["spec"]["basic-auth-secret"] = json!("absent");
+    ns.put(&[route]);
+    ns.wait_until_stalled("httptrigger/route", "ConfigMissing");
+    assert_eq!(ns.get("ingress/route"), None);
 }

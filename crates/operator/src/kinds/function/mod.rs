@@ -6,7 +6,8 @@ mod pod;
 use candor_api::{Code, Function, FunctionSpec};
 use serde_json::{Value, json};
 
-use super::{MANAGED_LABEL, inherited, key, resources, with_derived_defaults};
+use super::pods::with_derived_defaults;
+use super::{MANAGED_LABEL, inherited, key, resources};
 use crate::json::{fill, map_at, merged, remove};
 use crate::key::{Key, Resource, items};
 use crate::plan::{Cause, Child, Plan, Planner, Wish, World};

@@ -4,14 +4,15 @@ use candor_api::{Function, FunctionSpec};
 use serde_json::{Value, json};
 
 use super::{Ports, source_key};
-use crate::json::{fill, map_at, merged, remove, unique_by};
+use crate::json::{fill, map_at, merged, unique_by};
 use crate::key::{items, text};
+use crate::kinds::pods::{
+    BINARY, RUN_FOLDER, add_pull_secret, literal_variable, runtime_variables, security_context,
+};
 use crate::kinds::resources::{Role, complete};
-use crate::kinds::{literal_variable, pull_secret, restricted};
 use crate::plan::World;
 
 const CODE: &str = "/kubeless";
-const BINARY: &str = "/candor-run/candor";
 const HANDLERS: [&str; 4] = ["exec", "grpc", "httpGet", "tcpSocket"];
 /// Covers the time that a pod keeps accepting calls after SIGTERM.
 const GRACE_MARGIN_SECONDS: u64 = 15;
@@ -35,11 +36,7 @@ pub(super) fn spec(function: &Function, mut pod: Value, ports: &Ports, world: &W
         init.splice(0..0, init_containers(function, &main, &resources, world));
         let volumes = items(&pod, "/volumes").iter().cloned().chain(volumes(function));
         pod["volumes"] = json!(unique_by("name", volumes));
-        let secrets = unique_by(
-            "name",
-            items(&pod, "/imagePullSecrets").iter().cloned().chain(pull_secret(world)),
-        );
-        pod["imagePullSecrets"] = json!((!secrets.is_empty()).then_some(secrets));
+        add_pull_secret(&mut pod, world);
         fill(&mut pod, json!({"securityContext": {"fsGroup": 1000}}));
     }
     containers.insert(0, main);
@@ -89,18 +86,11 @@ fn serving_container(function: &Function, mut container: Value, ports: &Ports) -
 }
 
 fn add_runtime(function: &Function, container: &mut Value, pod: &Value, world: &World<'_>) {
-    let installer_env = world.settings.installer_env();
-    let installer_env = (!installer_env.is_empty()).then(|| json!(installer_env).to_string());
-    let ours = [
-        ("HOME", Some("/tmp")),
-        ("CANDOR_CACHE_DIR", Some("/candor-run/cache")),
-        ("CANDOR_INSTALLER_ENV", installer_env.as_deref()),
-    ];
-    let ours = ours.into_iter().filter_map(|(name, value)| Some(literal_variable(name, value?)));
+    let ours = runtime_variables(world).into_iter();
     container["env"] =
         json!(unique_by("name", ours.chain(items(container, "/env").iter().cloned())));
 
-    let mounts = [("candor-tmp", "/tmp"), ("candor-code", CODE), ("candor-run", "/candor-run")];
+    let mounts = [("candor-tmp", "/tmp"), ("candor-code", CODE), ("candor-run", RUN_FOLDER)];
     let mounts = mounts.into_iter().map(|(name, path)| json!({"name": name, "mountPath": path}));
     container["volumeMounts"] = json!(unique_by(
         "mountPath",
@@ -110,24 +100,8 @@ fn add_runtime(function: &Function, container: &mut Value, pod: &Value, world: &
     container["image"] = json!(world.settings.runtime_image(&function.spec.runtime()));
     container["resources"] =
         complete(map_at(container, "/resources"), Role::Function, function.namespace(), world);
-    container["securityContext"] =
-        security_context(map_at(container, "/securityContext"), &pod["securityContext"]);
+    container["securityContext"] = security_context(map_at(container, "/securityContext"), pod);
     fill(container, json!({"command": [BINARY, "pod", "serve"]}));
-}
-
-/// The restricted level, wherever the user has not chosen otherwise.
-fn security_context(written: Value, pod: &Value) -> Value {
-    let mut defaults = restricted();
-    for key in pod.as_object().into_iter().flat_map(|pod| pod.keys()) {
-        remove(&mut defaults, key);
-    }
-    if written.get("runAsUser").unwrap_or(&pod["runAsUser"]) == 0 {
-        remove(&mut defaults, "runAsNonRoot");
-    }
-    if written["privileged"] == true {
-        remove(&mut defaults, "allowPrivilegeEscalation");
-    }
-    merged(written, defaults)
 }
 
 /// They see the variables and volumes that the function does, since those may hold credentials.

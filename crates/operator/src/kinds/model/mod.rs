@@ -1,0 +1,218 @@
+//! A SeldonDeployment gives each predictor its Deployments and Services, and one Service for all.
+
+mod front;
+mod pod;
+mod server;
+mod status;
+mod unit;
+
+use candor_api::SeldonDeployment;
+use candor_api::model::{
+    ComponentSpec, GRPC_PORT, HTTP_PORT, PodLayout, Predictor, PredictorLayout, annotation,
+};
+use serde_json::{Value, json};
+
+pub(super) use self::status::describe;
+use super::pods::with_derived_defaults;
+use super::{MANAGED_LABEL, autoscaler, inherited, key, resources, shortened};
+use crate::json::{map_at, merged};
+use crate::key::{Key, Resource};
+use crate::plan::{Cause, Child, Plan, Planner, Wish, World};
+
+/// The executor's ports, and those of every Service that callers use.
+const PORTS: Ports = Ports { http: HTTP_PORT, grpc: GRPC_PORT };
+
+#[derive(Clone, Copy)]
+struct Ports {
+    http: u16,
+    grpc: u16,
+}
+
+impl Planner for SeldonDeployment {
+    fn reads(&self) -> Vec<Key> {
+        let mut reads = front::reads(self);
+        reads.push(resources::limit_ranges(self.namespace()));
+        reads
+    }
+
+    fn plan(&self, world: &World<'_>) -> Plan {
+        let mut draft = Draft { model: self, world, plan: Plan::default() };
+        let layout = self.layout();
+        let planned = layout.iter().try_for_each(|predictor| draft.add_predictor(predictor));
+        match planned.and_then(|()| draft.add_front(&layout)) {
+            // A Deployment is named after its containers, so an edit may replace it with another.
+            Ok(()) => Plan { prunes_once_ready: true, ..draft.plan },
+            Err(cause) => Plan { obstacle: Some(cause), keeps_others: true, ..Plan::default() },
+        }
+    }
+}
+
+struct Draft<'a> {
+    model: &'a SeldonDeployment,
+    world: &'a World<'a>,
+    plan: Plan,
+}
+
+impl Draft<'_> {
+    fn add(&mut self, resource: Resource, name: &str, object: Value) {
+        let labels = merged(self.identity(), inherited(self.model.metadata.labels.as_ref()));
+        let wish = Wish::Apply(merged(object, json!({"metadata": {"labels": labels}})));
+        self.plan.children.push(Child { key: key(resource, &self.model.metadata, name), wish });
+    }
+
+    fn identity(&self) -> Value {
+        json!({"seldon-deployment-id": shortened(self.model.name().to_owned(), 63)})
+    }
+
+    fn add_predictor(&mut self, layout: &PredictorLayout<'_>) -> Result<(), Cause> {
+        let (model, predictor) = (self.model, layout.predictor);
+        let graph = model.graph(predictor);
+        let entrance = json!({"seldon-app": layout.service});
+        for (index, pod) in layout.pods.iter().enumerate() {
+            let has_executor =
+                index == 0 && layout.has_executor && layout.separate_executor.is_none();
+            let mut selector = json!({});
+            if has_executor || pod.deployment == entrance_deployment(layout) {
+                selector = entrance.clone();
+            }
+            for container in pod.containers.iter().filter(|container| container.unit.is_some()) {
+                let label = json!({shortened(format!("seldon-app-svc-{}", container.name), 63): container.service});
+                let ports = Ports { http: container.http_port, grpc: container.grpc_port };
+                let metadata = json!({"labels": merged(label.clone(), entrance.clone()), "annotations": predictor.annotations});
+                self.add_service(&container.service, metadata, service_spec(&label, ports, ports));
+                selector = merged(selector, label);
+            }
+            if selector == json!({}) {
+                selector = json!({"app": pod.deployment});
+            }
+            let spec = pod::for_units(
+                model,
+                predictor,
+                &graph,
+                pod,
+                has_executor,
+                self.world,
+                &mut self.plan.warnings,
+            )?;
+            self.add_pods(predictor, pod, selector, spec);
+        }
+        if let Some(name) = &layout.separate_executor {
+            let replicas =
+                predictor.svc_orch_spec.replicas.or(predictor.replicas).or(model.spec.replicas);
+            let template = self.template(
+                name,
+                predictor,
+                None,
+                pod::for_executor(model, predictor, &graph, self.world),
+            );
+            self.add_deployment(
+                name,
+                entrance.clone(),
+                json!({"replicas": replicas, "template": template}),
+            );
+        }
+        let ports = entrance_ports(layout);
+        let mut levels = [&model.spec.annotations].into_iter().chain(&model.metadata.annotations);
+        let is_headless = levels.any(|level| annotation::is_set(level, annotation::HEADLESS));
+        let spec = merged(
+            service_spec(&entrance, ports, ports),
+            json!({"clusterIP": is_headless.then_some("None")}),
+        );
+        self.add_service(
+            &layout.service,
+            json!({"labels": entrance, "annotations": predictor.annotations}),
+            spec,
+        );
+        Ok(())
+    }
+
+    fn add_pods(
+        &mut self,
+        predictor: &Predictor,
+        pod: &PodLayout<'_>,
+        selector: Value,
+        spec: Value,
+    ) {
+        let (name, component) = (&pod.deployment, pod.component);
+        let scaling = component.and_then(|component| component.hpa_spec.as_ref());
+        let replicas = component
+            .and_then(|component| component.replicas)
+            .or(predictor.replicas)
+            .or(self.model.spec.replicas);
+        let deployment = json!({
+            "replicas": replicas.filter(|_| scaling.is_none()),
+            "progressDeadlineSeconds": predictor.progress_deadline_seconds,
+            "template": self.template(name, predictor, component, spec),
+        });
+        self.add_deployment(name, selector.clone(), deployment);
+        if let Some(written) = scaling {
+            let metrics = [&written.metrics, &written.metricsv2]
+                .into_iter()
+                .find(|metrics| !metrics.is_empty());
+            let spec = json!({"minReplicas": written.min_replicas, "maxReplicas": written.max_replicas, "metrics": metrics});
+            self.add(Resource::AUTOSCALER, name, json!({"spec": autoscaler::spec(spec, name)}));
+        }
+        if let Some(budget) = component.and_then(|component| component.pdb_spec.as_ref()) {
+            let selector = json!({"matchLabels": merged(selector, self.identity())});
+            let spec = json!({"minAvailable": budget.min_available, "maxUnavailable": budget.max_unavailable, "selector": selector});
+            self.add(Resource::DISRUPTION_BUDGET, name, json!({"spec": spec}));
+        }
+    }
+
+    /// Nothing in it depends on traffic, so a change of weights restarts no model.
+    fn template(
+        &self,
+        name: &str,
+        predictor: &Predictor,
+        component: Option<&ComponentSpec>,
+        spec: Value,
+    ) -> Value {
+        let own = json!(component.map(|component| &component.metadata));
+        let labels = [json!(predictor.labels), json!({"app": name, "version": predictor.name})];
+        let scraping = json!({"prometheus.io/scrape": "true", "prometheus.io/path": "/prometheus"});
+        let annotations =
+            [json!(predictor.annotations), json!(self.model.spec.annotations), scraping];
+        let metadata = json!({
+            "labels": labels.into_iter().fold(map_at(&own, "/labels"), merged),
+            "annotations": annotations.into_iter().fold(map_at(&own, "/annotations"), merged),
+        });
+        json!({"metadata": metadata, "spec": spec})
+    }
+
+    /// The selector is the one that Seldon gave it, so that its Deployments are adopted in place.
+    fn add_deployment(&mut self, name: &str, selector: Value, mut spec: Value) {
+        let selector = merged(selector, self.identity());
+        let labels = merged(selector.clone(), map_at(&spec, "/template/metadata/labels"));
+        spec["template"]["metadata"]["labels"] =
+            merged(json!({MANAGED_LABEL: "true"}), labels.clone());
+        spec["template"]["spec"] = with_derived_defaults(spec["template"]["spec"].take());
+        let strategy = json!({"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": "10%", "maxSurge": "25%"}});
+        let spec =
+            merged(spec, json!({"selector": {"matchLabels": selector}, "strategy": strategy}));
+        self.add(Resource::DEPLOYMENT, name, json!({"metadata": {"labels": labels}, "spec": spec}));
+    }
+
+    fn add_service(&mut self, name: &str, metadata: Value, spec: Value) {
+        self.add(Resource::SERVICE, name, json!({"metadata": metadata, "spec": spec}));
+    }
+}
+
+/// The Deployment whose pods take a predictor's calls.
+fn entrance_deployment<'a>(layout: &'a PredictorLayout<'_>) -> &'a str {
+    let has_unit = |pod: &&PodLayout<'_>| {
+        layout.has_executor || pod.containers.iter().any(|container| container.unit.is_some())
+    };
+    let first = layout.pods.iter().find(has_unit).map(|pod| pod.deployment.as_str());
+    layout.separate_executor.as_deref().or(first).unwrap_or_default()
+}
+
+fn entrance_ports(layout: &PredictorLayout<'_>) -> Ports {
+    let (http, grpc) = layout.service_ports();
+    Ports { http, grpc }
+}
+
+fn service_spec(selector: &Value, offered: Ports, target: Ports) -> Value {
+    let port = |name, port, target| json!({"name": name, "port": port, "targetPort": target, "protocol": "TCP"});
+    let ports = [port("http", offered.http, target.http), port("grpc", offered.grpc, target.grpc)];
+    json!({"type": "ClusterIP", "selector": selector, "ports": ports})
+}

@@ -1,14 +1,13 @@
 //! All that the front knows of each language.
 
-use std::path::Path;
 use std::time::Duration;
-use std::{fs, io};
 
 use candor_api::Language;
 
+use crate::launcher::{NODE_FUNCTION, PYTHON_FUNCTION, Source};
+
 pub(super) struct Traits {
-    /// The worker's source by path, its entry point first.
-    pub(super) worker: &'static [(&'static str, &'static str)],
+    pub(super) worker: Source,
     /// Kubeless's variable for the largest body, the bytes in its unit, and its default.
     pub(super) body_limit: (&'static str, usize, usize),
     /// Multipart bodies may be this large, however low that limit is.
@@ -24,19 +23,8 @@ pub(super) struct Traits {
     pub(super) labels_module: bool,
 }
 
-macro_rules! embed {
-    ($language:literal: $($path:literal),+) => {
-        &[$(($path, include_str!(concat!("../../workers/", $language, "/", $path)))),+]
-    };
-}
-
 const PYTHON: Traits = Traits {
-    worker: embed!("python":
-        "start.py", "candor_worker/__init__.py", "candor_worker/channel.py",
-        "candor_worker/bottle_globals.py", "candor_worker/fast_json.py", "candor_worker/stdlib.py",
-        "candor_worker/fields.py", "candor_worker/forms.py", "candor_worker/function.py",
-        "candor_worker/loader.py", "candor_worker/request.py", "candor_worker/response.py",
-        "candor_worker/threads.py"),
+    worker: PYTHON_FUNCTION,
     body_limit: ("FUNC_MEMFILE_MAX", 1, 100 << 20),
     upload_allowance: 0,
     calls_per_worker: 256,
@@ -49,7 +37,7 @@ const PYTHON: Traits = Traits {
 };
 
 const NODE: Traits = Traits {
-    worker: embed!("node": "start.cjs", "channel.cjs", "loader.cjs", "request.cjs", "response.cjs"),
+    worker: NODE_FUNCTION,
     body_limit: ("REQ_MB_LIMIT", 1 << 20, 1),
     upload_allowance: 100 << 20,
     calls_per_worker: 1024,
@@ -66,13 +54,5 @@ impl Traits {
             Language::Python => &PYTHON,
             Language::Node => &NODE,
         }
-    }
-
-    pub(super) fn write_worker(&self, folder: &Path) -> io::Result<()> {
-        self.worker.iter().try_for_each(|(path, source)| {
-            let file = folder.join(path);
-            fs::create_dir_all(file.parent().unwrap_or(folder))?;
-            fs::write(file, source)
-        })
     }
 }

@@ -15,9 +15,9 @@ use super::Function;
 use super::language::Traits;
 use crate::body::{BodyLimit, Budget};
 use crate::frame::MAX_BODY;
+use crate::launcher::Launcher;
 use crate::log::{Log, relative};
 use crate::metrics::{Labels, Meter, Metrics};
-use crate::pod::INSTALLER_VARIABLE;
 use crate::pool::{Limits, Pool};
 
 const QUEUE: usize = 1024;
@@ -26,7 +26,7 @@ const MAX_WORKERS: usize = 64;
 /// An import that takes longer is mentioned in the log.
 const SLOW_IMPORT: Duration = Duration::from_secs(3);
 
-/// Why a function cannot start.
+/// Why a function or a model cannot start.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum StartError {
@@ -38,6 +38,10 @@ pub enum StartError {
     Install(#[from] InstallError),
     #[error("its handler {handler} cannot be loaded:\n{}", explanation.trim_end())]
     Import { handler: String, explanation: String },
+    #[error("{what} cannot be loaded:\n{}", explanation.trim_end())]
+    Load { what: String, explanation: String },
+    #[error("{problem}\n  hint: {fix}")]
+    Unit { problem: String, fix: &'static str },
     #[error("its variable {name} is {}; set it to a whole number from 1 to {most}", quoted(value))]
     Setting { name: &'static str, value: String, most: usize },
     #[error("cannot write to the temporary folder: {0}; make room there, or set TMPDIR to another")]
@@ -51,7 +55,8 @@ impl StartError {
             Self::Unpack(error) => error.is_workload_fault(),
             Self::Interpreter(error) => error.is_workload_fault(),
             Self::Install(error) => error.is_workload_fault(),
-            Self::Import { .. } | Self::Setting { .. } => true,
+            Self::Import { .. } | Self::Load { .. } => true,
+            Self::Unit { .. } | Self::Setting { .. } => true,
             Self::Scratch(_) => false,
         }
     }
@@ -126,15 +131,6 @@ impl Launch<'_> {
 
     fn command(self, traits: &Traits) -> io::Result<impl Fn() -> Command + Send + use<>> {
         let Self { env, code, interpreter, python_path, scratch, .. } = self;
-        let worker = scratch.path().join("worker");
-        traits.write_worker(&worker)?;
-        let entry_point = worker.join(traits.worker[0].0);
-        Ok(move || {
-            let _kept = &scratch;
-            let mut command = Command::new(interpreter.path());
-            command.arg(&entry_point).args(&python_path).current_dir(&code);
-            command.envs(env.clone()).env_remove(INSTALLER_VARIABLE);
-            command
-        })
+        Launcher { source: traits.worker, env, code, interpreter, python_path, scratch }.command()
     }
 }

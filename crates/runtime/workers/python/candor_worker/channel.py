@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import select
 import struct
 import threading
 from typing import Tuple
@@ -49,6 +50,10 @@ class Channel:
             del self.outbox[:count]
             while unsent:
                 unsent = unsent[os.write(_DESCRIPTOR, unsent) :]
+
+    def has_batch_within(self, seconds: float) -> bool:
+        """One batch comes for each `LISTENING`, so none can hide in the reader's buffer."""
+        return bool(select.select([_DESCRIPTOR], [], [], seconds)[0])
 
     def receive(self) -> list[Call]:
         """Waits for the next batch. Raises EOFError once the front has gone."""

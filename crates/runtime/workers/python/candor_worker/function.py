@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import os
 import sys
 import threading
@@ -25,18 +24,10 @@ _EVENT_HEADERS = ("event-id", "event-type", "event-time", "event-namespace")
 
 
 def serve(dependencies: list[str]) -> NoReturn:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
-    front = channel.Channel()
-    try:
-        stdlib.protect()
-        loader.extend_path(dependencies)
-        function = Function(loader.load(os.environ["MOD_NAME"], os.environ["FUNC_HANDLER"]))
-    except BaseException as error:
-        front.outbox.append(channel.load_failed(loader.describe(error)))
-        front.flush()
-        os._exit(1)
+    def load() -> Function:
+        return Function(loader.load(os.environ["MOD_NAME"], os.environ["FUNC_HANDLER"]))
+
+    front, function = loader.start(dependencies, load)
     Threads(front, function.answer).serve()
 
 

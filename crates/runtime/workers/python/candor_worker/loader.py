@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import io
 import os
 import site
 import sys
 from types import ModuleType
-from typing import Any, Callable
+from typing import Any, Callable, TypeVar
 
-from . import stdlib
+from . import channel, stdlib
+
+_Loaded = TypeVar("_Loaded")
 
 _OURS = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
@@ -19,7 +22,23 @@ class LoadError(Exception):
     """The code imports, but does not hold what the manifest names."""
 
 
-def extend_path(dependencies: list[str]) -> None:
+def start(dependencies: list[str], load: Callable[[], _Loaded]) -> tuple[channel.Channel, _Loaded]:
+    """Opens the channel and runs `load`. If that fails, it tells the front why and exits."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
+    front = channel.Channel()
+    try:
+        stdlib.protect()
+        _extend_path(dependencies)
+        return front, load()
+    except BaseException as error:
+        front.outbox.append(channel.load_failed(describe(error)))
+        front.flush()
+        os._exit(1)
+
+
+def _extend_path(dependencies: list[str]) -> None:
     """Orders imports: the function's files, the standard library, its dependencies, the rest."""
     installed = [i for i, entry in enumerate(sys.path) if entry.endswith("-packages")]
     position = min(installed, default=len(sys.path))
@@ -35,7 +54,7 @@ def extend_path(dependencies: list[str]) -> None:
 
 
 def load(module_path: str, name: str) -> Callable[..., Any]:
-    module = _import(module_path)
+    module = import_file(module_path, "function")
     found: object = getattr(module, name, None)
     if callable(found):
         return found
@@ -50,7 +69,7 @@ def load(module_path: str, name: str) -> Callable[..., Any]:
     )
 
 
-def _import(module_path: str) -> ModuleType:
+def import_file(module_path: str, owner: str) -> ModuleType:
     name = os.path.normpath(module_path).replace(os.sep, ".")
     file = os.path.abspath(f"{module_path}.py")
     if name in sys.modules or name in sys.builtin_module_names:
@@ -62,7 +81,7 @@ def _import(module_path: str) -> ModuleType:
             return module
     elif not os.path.exists(file) and not importlib.util.find_spec(name.partition(".")[0]):
         present = ", ".join(sorted(os.listdir())[:20])
-        raise LoadError(f"there is no {module_path}.py; the function's files are: {present}")
+        raise LoadError(f"there is no {module_path}.py; the {owner}'s files are: {present}")
     return importlib.import_module(name)
 
 

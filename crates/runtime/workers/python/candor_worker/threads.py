@@ -33,7 +33,7 @@ class Threads:
         self._wakeups: SimpleQueue[None] = SimpleQueue()
         self._parked: list[None] = []
         sys.setswitchinterval(_SWITCH_SECONDS)
-        _wake_politely()
+        wake_politely()
 
     def serve(self) -> NoReturn:
         try:
@@ -91,7 +91,7 @@ class Threads:
         self._channel.flush()
 
 
-def _wake_politely() -> None:
+def wake_politely() -> None:
     """Keeps a waking thread from pushing a running one off its core, only to wait for it."""
     if sys.platform == "linux":
         # Only speed depends on it, so a sandbox may refuse.

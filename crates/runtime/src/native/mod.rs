@@ -1,0 +1,128 @@
+//! Our own model servers: a Python class, or a saved scikit-learn or XGBoost model, in the pool.
+
+mod call;
+mod packages;
+mod settings;
+
+use std::path::Path;
+use std::pin::pin;
+use std::time::Duration;
+
+use bytes::Bytes;
+use candor_api::model::{Node, Protocol};
+use candor_api::{Language, Runtime};
+use candor_provision::{Interpreter, cache_dir};
+use http::StatusCode;
+use serde_json::json;
+
+use self::settings::Settings;
+use crate::StartError;
+use crate::launcher::{Launcher, PYTHON_MODEL};
+use crate::log::{Log, relative};
+use crate::model::exchange::{Answer, Endpoint, Exchange, Fault, Operation, Payload};
+use crate::pool::{Limits, Pool};
+
+/// A load that takes longer is mentioned in the log.
+const SLOW_LOAD: Duration = Duration::from_secs(5);
+/// One worker, since a second would double the model's memory and split its state. The timeout
+/// only frees a worker that hangs: callers' timeouts are the executor's.
+const LIMITS: Limits = Limits {
+    timeout: Duration::from_secs(3600),
+    patience: Duration::MAX,
+    workers: 1,
+    calls_per_worker: settings::MAX_BATCH_SIZE,
+    queue: 1024,
+};
+
+/// A loaded model. Once it is dropped, its worker finishes its calls and is stopped.
+pub(crate) struct Model {
+    name: String,
+    pool: Pool,
+}
+
+impl Model {
+    /// `source` is the model's folder, or one Python file. `env` is added to our own environment.
+    pub(crate) async fn start(
+        node: &Node,
+        source: &Path,
+        protocol: Protocol,
+        env: Vec<(String, String)>,
+        log: &Log,
+    ) -> Result<Self, StartError> {
+        Self::start_with_installer(node, source, protocol, env.clone(), &env, log).await
+    }
+
+    async fn start_with_installer(
+        node: &Node,
+        source: &Path,
+        protocol: Protocol,
+        env: Vec<(String, String)>,
+        installer_env: &[(String, String)],
+        log: &Log,
+    ) -> Result<Self, StartError> {
+        let settings = Settings::read(node, source, protocol, &env, log)?;
+        let runtime = Runtime { language: Language::Python, version: None };
+        let interpreter = Interpreter::find(&runtime, &|notice| log.notice(notice)).await?;
+        // The cache is the one folder that is sure to be writable.
+        std::fs::create_dir_all(cache_dir())?;
+        let scratch = tempfile::tempdir_in(cache_dir().canonicalize()?)?;
+        let python_path =
+            packages::install(&settings, &interpreter, installer_env, scratch.path(), log).await?;
+
+        let (code, what) = (settings.folder.clone(), settings.subject());
+        let env = settings.variables(node).into_iter().chain(env).collect();
+        let log = log.relative_to(&code);
+        let source = PYTHON_MODEL;
+        let launcher =
+            Launcher { source, env, code: code.clone(), interpreter, python_path, scratch };
+        let mut starting = pin!(Pool::start(launcher.command()?, LIMITS, log.clone()));
+        let started = match tokio::time::timeout(SLOW_LOAD, &mut starting).await {
+            Ok(started) => started,
+            Err(_) => {
+                log.progress(format!("still loading {what} after {SLOW_LOAD:?}"));
+                starting.await
+            }
+        };
+        let pool =
+            started.map_err(|why| StartError::Load { what, explanation: relative(&why, &code) })?;
+        Ok(Self { name: node.name.clone(), pool })
+    }
+
+    /// The model's own metrics, in Prometheus's text format.
+    pub(crate) async fn metrics(&self) -> Result<Bytes, Fault> {
+        let outcome = self.pool.call(call::metrics()).await;
+        Ok(call::decode(outcome).map_err(|fault| fault.in_unit(&self.name))?.bytes)
+    }
+
+    /// Resolves once this model has been dropped and its worker is gone.
+    pub(crate) fn ended(&self) -> impl Future<Output = ()> + use<> {
+        self.pool.ended()
+    }
+
+    async fn payload(&self, exchange: Exchange) -> Result<Payload, Fault> {
+        let Exchange { protocol, operation, payload, .. } = exchange;
+        if let Some(call) = call::encode(protocol, operation, payload)? {
+            return call::decode(self.pool.call(call).await);
+        }
+        // These never wait behind a prediction.
+        Ok(Payload::from(&match operation {
+            Operation::ServerLive => json!({"live": true}),
+            Operation::ServerReady if self.pool.can_start() => json!({"ready": true}),
+            Operation::ServerReady => return Err(call::no_worker()),
+            Operation::ServerMetadata => {
+                json!({"name": "candor", "version": env!("CARGO_PKG_VERSION"), "extensions": []})
+            }
+            _ => {
+                let message = "it is one unit; ask its predictor for the graph's metadata";
+                return Err(Fault::new(StatusCode::NOT_IMPLEMENTED, message));
+            }
+        }))
+    }
+}
+
+/// It takes REST payloads only.
+impl Endpoint for Model {
+    async fn answer(&self, exchange: Exchange) -> Result<Answer, Fault> {
+        self.payload(exchange).await.map(Answer::from).map_err(|fault| fault.in_unit(&self.name))
+    }
+}

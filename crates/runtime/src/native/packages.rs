@@ -1,0 +1,94 @@
+//! A model's dependencies: its `requirements.txt`, and then what its server needs besides.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use candor_provision::{Interpreter, cache_dir};
+use tokio::process::Command;
+
+use super::settings::{Server, Settings};
+use crate::StartError;
+use crate::log::Log;
+
+const FILE: &str = "requirements.txt";
+const INDEX_OPTIONS: [&str; 4] = ["-i", "--index-url", "--extra-index-url", "--trusted-host"];
+/// Prints those of its arguments that can be imported.
+const PROBE: &str = "import sys; from importlib.util import find_spec
+sys.path = list(filter(None, sys.path))
+print(*filter(find_spec, sys.argv[1:]))";
+
+/// Returns the folders for `sys.path`.
+pub(super) async fn install(
+    settings: &Settings,
+    interpreter: &Interpreter,
+    env: &[(String, String)],
+    scratch: &Path,
+    log: &Log,
+) -> Result<Vec<PathBuf>, StartError> {
+    let (cache, report) = (cache_dir(), |notice| log.notice(notice));
+    let own =
+        candor_provision::install(interpreter, &settings.folder, env, &cache, &report).await?;
+    let mut path = own.python_path().to_vec();
+
+    let mut needed = needed(settings);
+    needed.retain(|(module, _)| !path.iter().any(|folder| folder.join(module).is_dir()));
+    if !needed.is_empty() {
+        // An interpreter that has them, such as the one that trained the model, fits it best.
+        let mut probe = Command::new(interpreter.path());
+        probe.args(["-c", PROBE]).args(needed.iter().map(|(module, _)| module));
+        let present = probe.envs(env.iter().cloned()).kill_on_drop(true).output().await?.stdout;
+        let present = String::from_utf8_lossy(&present);
+        needed.retain(|(module, _)| !present.split_whitespace().any(|found| found == *module));
+    }
+    if needed.is_empty() {
+        return Ok(path);
+    }
+
+    let packages: Vec<_> = needed.iter().map(|(_, package)| *package).collect();
+    log.progress(format!("adding {}, which no {FILE} lists", packages.join(", ")));
+    let folder = scratch.join("added");
+    fs::create_dir(&folder)?;
+    fs::write(folder.join("installed.txt"), pins(&path)?.join("\n"))?;
+    let options = index_options(&settings.folder)?;
+    let lines = [&options, "--constraint installed.txt", &packages.join("\n")];
+    fs::write(folder.join(FILE), lines.join("\n"))?;
+    let added = candor_provision::install(interpreter, &folder, env, &cache, &report).await?;
+    path.extend_from_slice(added.python_path());
+    Ok(path)
+}
+
+/// Each module, with the package that holds it.
+fn needed(settings: &Settings) -> Vec<(&'static str, &'static str)> {
+    let is_sklearn = settings.server == Server::Sklearn;
+    let all = [
+        (settings.wants_numpy, ("numpy", "numpy")),
+        (is_sklearn, ("sklearn", "scikit-learn")),
+        (is_sklearn, ("joblib", "joblib")),
+        (settings.server == Server::Xgboost, ("xgboost", "xgboost")),
+        (settings.wants_yaml, ("yaml", "PyYAML")),
+    ];
+    all.into_iter().filter_map(|(is_needed, names)| is_needed.then_some(names)).collect()
+}
+
+/// What is installed comes first on the path, so what is added has to work with those versions.
+fn pins(path: &[PathBuf]) -> std::io::Result<Vec<String>> {
+    let mut pins = Vec::new();
+    for folder in path.iter().filter(|folder| folder.exists()) {
+        for entry in fs::read_dir(folder)? {
+            let name = entry?.file_name();
+            let release = name.to_str().and_then(|name| name.strip_suffix(".dist-info"));
+            pins.extend(release.map(|release| release.replacen('-', "==", 1)));
+        }
+    }
+    pins.sort();
+    Ok(pins)
+}
+
+/// What is added comes from the index that the model names.
+fn index_options(folder: &Path) -> std::io::Result<String> {
+    let file = folder.join(FILE);
+    let bytes = if file.exists() { fs::read(file)? } else { Vec::new() };
+    let text = encoding_rs::UTF_8.decode(&bytes).0;
+    let is_option = |line: &&str| INDEX_OPTIONS.iter().any(|option| line.starts_with(option));
+    Ok(text.lines().map(str::trim).filter(is_option).collect::<Vec<_>>().join("\n"))
+}

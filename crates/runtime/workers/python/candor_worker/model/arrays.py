@@ -1,0 +1,94 @@
+"""Arrays as the model sees them: numpy's or, for a model that does without, nested lists."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import operator
+from typing import Any, Sequence
+
+
+def size_of(shape: Sequence[int]) -> int:
+    return functools.reduce(operator.mul, shape, 1)
+
+
+class Arrays:
+    """Works on nested lists."""
+
+    def nested(self, rows: Any) -> Any:
+        return rows
+
+    def shaped(self, values: Any, shape: Sequence[int], dtype: str | None = None) -> Any:
+        flat = _flatten(values)
+        if len(flat) != size_of(shape) or min(shape, default=0) < 0:
+            raise ValueError(f"cannot reshape array of size {len(flat)} into shape {tuple(shape)}")
+        if not flat or not shape:
+            return flat[0] if flat else []
+        for width in reversed(shape[1:]):
+            flat = [flat[start : start + width] for start in range(0, len(flat), width)]
+        return flat
+
+    def view(self, value: Any) -> Any:
+        """Something with an array's `shape`, `dtype`, `ravel` and `tolist`, or else None."""
+        if isinstance(value, list):
+            return _ListView(value)
+        return value if type(value).__name__ == "ndarray" else None
+
+    def join(self, parts: list[Any]) -> Any:
+        return [row for part in parts for row in part]
+
+
+class NumpyArrays(Arrays):
+    def __init__(self) -> None:
+        self._numpy: Any = importlib.import_module("numpy")
+        self._array, self._ndarray = self._numpy.array, self._numpy.ndarray
+
+    def nested(self, rows: Any) -> Any:
+        return self._array(rows)
+
+    def shaped(self, values: Any, shape: Sequence[int], dtype: str | None = None) -> Any:
+        return self._array(values, dtype).reshape(shape)
+
+    def view(self, value: Any) -> Any:
+        if isinstance(value, self._ndarray):
+            return value
+        return self._array(value) if isinstance(value, list) else None
+
+    def join(self, parts: list[Any]) -> Any:
+        return self._numpy.concatenate(parts)
+
+
+class _ListView:
+    def __init__(self, rows: list[Any]) -> None:
+        self._rows = rows
+        self.shape: tuple[int, ...] = ()
+        inner: Any = rows
+        while isinstance(inner, list):
+            self.shape += (len(inner),)
+            inner = inner[0] if inner else None
+
+    @property
+    def dtype(self) -> _Dtype:
+        types = set(map(type, _flatten(self._rows)))
+        if types == {bool} or types == {int}:
+            return _Dtype("b" if bool in types else "i")
+        return _Dtype("f" if types <= {bool, int, float} else "O")
+
+    def ravel(self) -> _ListView:
+        return _ListView(_flatten(self._rows))
+
+    def tolist(self) -> list[Any]:
+        return self._rows
+
+
+class _Dtype:
+    itemsize = 8
+
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
+
+
+def _flatten(value: Any) -> list[Any]:
+    if not isinstance(value, list):
+        return [value]
+    return [leaf for item in value for leaf in _flatten(item)]

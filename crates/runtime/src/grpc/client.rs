@@ -1,0 +1,129 @@
+//! One gRPC hop, to a unit or to a predictor's executor.
+
+use std::error::Error;
+use std::iter::successors;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{CONTENT_TYPE, TE};
+use http::{HeaderValue, Request, StatusCode};
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use hyper_util::client::legacy::{self, connect::HttpConnector};
+use hyper_util::rt::TokioExecutor;
+use prost::Message;
+
+use super::convert::{Kind, to_protobuf};
+use super::{method, v2, wire};
+use crate::model::exchange::{Answer, Endpoint, Exchange, Fault, Payload};
+
+/// A Service balances connections and not calls, so a single one would load a single pod.
+const CONNECTIONS: usize = 8;
+const CONNECT_LIMIT: Duration = Duration::from_secs(5);
+
+pub(crate) struct Client {
+    authority: String,
+    timeout: Option<Duration>,
+    limit: usize,
+    /// Each connects on its first call, and again after a break.
+    connections: [legacy::Client<HttpConnector, Full<Bytes>>; CONNECTIONS],
+    turn: AtomicUsize,
+}
+
+impl Client {
+    /// `authority` is `HOST:PORT`.
+    pub(crate) fn new(
+        authority: impl Into<String>,
+        timeout: Option<Duration>,
+        max_message_size: Option<usize>,
+    ) -> Self {
+        let mut connector = HttpConnector::new();
+        connector.set_nodelay(true);
+        connector.set_connect_timeout(Some(CONNECT_LIMIT));
+        let mut builder = legacy::Client::builder(TokioExecutor::new());
+        builder.http2_only(true);
+        Self {
+            authority: authority.into(),
+            timeout,
+            limit: wire::limit(max_message_size),
+            connections: std::array::from_fn(|_| builder.build(connector.clone())),
+            turn: AtomicUsize::new(0),
+        }
+    }
+
+    fn request(&self, exchange: Exchange) -> Result<Request<Full<Bytes>>, Fault> {
+        let Exchange { protocol, operation, model, version, headers, payload } = exchange;
+        let path = method::path(protocol, operation)?;
+        let message = to_protobuf(Kind::request(protocol, operation), payload)?.bytes;
+        if message.len() > self.limit {
+            return Err(wire::too_large("the request", self.limit));
+        }
+        // Appended, it renames the model of a message that is never parsed.
+        let mut target = Vec::new();
+        if method::has_target(protocol, operation) {
+            target = v2::Target { name: model, version }.encode_to_vec();
+        }
+        let mut request = Request::post(format!("http://{}{path}", self.authority))
+            .body(Full::new(wire::frame(&[&message, &target])))
+            .map_err(|error| Fault::unsent(format!("{} is no address: {error}", self.authority)))?;
+        let sent = request.headers_mut();
+        *sent = wire::metadata(&headers);
+        sent.insert(CONTENT_TYPE, wire::MEDIA_TYPE);
+        sent.insert(TE, HeaderValue::from_static("trailers"));
+        sent.extend(self.timeout.and_then(wire::timeout_header).map(|wait| (wire::TIMEOUT, wait)));
+        Ok(request)
+    }
+
+    async fn send(&self, request: Request<Full<Bytes>>) -> Result<Answer, Fault> {
+        let turn = self.turn.fetch_add(1, Ordering::Relaxed) % CONNECTIONS;
+        let response = self.connections[turn].request(request).await;
+        let response = response
+            .map_err(|error| Fault { is_unsent: error.is_connect(), ..self.broken(&error) })?;
+        let (head, body) = response.into_parts();
+        wire::read_status(&head.headers).transpose()?;
+        if head.status != StatusCode::OK {
+            let message = format!("{} answered gRPC with HTTP {}", self.authority, head.status);
+            return Err(Fault::new(StatusCode::BAD_GATEWAY, message));
+        }
+        let body = match Limited::new(body, wire::PREFIX + self.limit).collect().await {
+            Ok(body) => body,
+            Err(error) if error.is::<LengthLimitError>() => {
+                return Err(wire::too_large("the answer", self.limit));
+            }
+            Err(error) => return Err(self.broken(&*error)),
+        };
+        body.trailers().and_then(wire::read_status).unwrap_or_else(|| {
+            let message = format!("{} gave no gRPC status; is it the gRPC port?", self.authority);
+            Err(Fault::new(StatusCode::BAD_GATEWAY, message))
+        })?;
+        let payload = Payload::protobuf(wire::unframe(body.to_bytes())?);
+        Ok(Answer { headers: wire::metadata(&head.headers), payload })
+    }
+
+    fn broken(&self, error: &(dyn Error + 'static)) -> Fault {
+        let cause = successors(Some(error), |&error| error.source()).last().unwrap_or(error);
+        let message = format!("cannot call {} by gRPC: {cause}", self.authority);
+        Fault::new(StatusCode::SERVICE_UNAVAILABLE, message)
+    }
+}
+
+impl Endpoint for Client {
+    /// Takes a payload of either format, and answers in protobuf.
+    async fn answer(&self, exchange: Exchange) -> Result<Answer, Fault> {
+        let is_health = method::is_health(exchange.operation);
+        let call = self.send(self.request(exchange)?);
+        let answer = match self.timeout {
+            None => call.await?,
+            Some(wait) => tokio::time::timeout(wait, call).await.map_err(|_| {
+                let setting = "which the annotation seldon.io/grpc-timeout sets";
+                let message = format!("{} did not answer in {wait:?}, {setting}", self.authority);
+                Fault::new(StatusCode::GATEWAY_TIMEOUT, message)
+            })??,
+        };
+        if is_health && bool::decode(answer.payload.bytes.clone()) != Ok(true) {
+            let message = format!("{} says that it is not ready", self.authority);
+            return Err(Fault::new(StatusCode::SERVICE_UNAVAILABLE, message));
+        }
+        Ok(answer)
+    }
+}

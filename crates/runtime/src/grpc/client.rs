@@ -23,7 +23,6 @@ const CONNECT_LIMIT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Client {
     authority: String,
-    timeout: Option<Duration>,
     limit: usize,
     /// Each connects on its first call, and again after a break.
     connections: [legacy::Client<HttpConnector, Full<Bytes>>; CONNECTIONS],
@@ -32,11 +31,7 @@ pub(crate) struct Client {
 
 impl Client {
     /// `authority` is `HOST:PORT`.
-    pub(crate) fn new(
-        authority: impl Into<String>,
-        timeout: Option<Duration>,
-        max_message_size: Option<usize>,
-    ) -> Self {
+    pub(crate) fn new(authority: impl Into<String>, max_message_size: Option<usize>) -> Self {
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);
         connector.set_connect_timeout(Some(CONNECT_LIMIT));
@@ -44,7 +39,6 @@ impl Client {
         builder.http2_only(true);
         Self {
             authority: authority.into(),
-            timeout,
             limit: wire::limit(max_message_size),
             connections: std::array::from_fn(|_| builder.build(connector.clone())),
             turn: AtomicUsize::new(0),
@@ -70,7 +64,6 @@ impl Client {
         *sent = wire::metadata(&headers);
         sent.insert(CONTENT_TYPE, wire::MEDIA_TYPE);
         sent.insert(TE, HeaderValue::from_static("trailers"));
-        sent.extend(self.timeout.and_then(wire::timeout_header).map(|wait| (wire::TIMEOUT, wait)));
         Ok(request)
     }
 
@@ -108,18 +101,11 @@ impl Client {
 }
 
 impl Endpoint for Client {
-    /// Takes a payload of either format, and answers in protobuf.
+    /// Takes a payload of either format, and answers in protobuf. Dropping the future cancels the
+    /// call, which is how a deadline reaches the other side.
     async fn answer(&self, exchange: Exchange) -> Result<Answer, Fault> {
         let is_health = method::is_health(exchange.operation);
-        let call = self.send(self.request(exchange)?);
-        let answer = match self.timeout {
-            None => call.await?,
-            Some(wait) => tokio::time::timeout(wait, call).await.map_err(|_| {
-                let setting = "which the annotation seldon.io/grpc-timeout sets";
-                let message = format!("{} did not answer in {wait:?}, {setting}", self.authority);
-                Fault::new(StatusCode::GATEWAY_TIMEOUT, message)
-            })??,
-        };
+        let answer = self.send(self.request(exchange)?).await?;
         if is_health && bool::decode(answer.payload.bytes.clone()) != Ok(true) {
             let message = format!("{} says that it is not ready", self.authority);
             return Err(Fault::new(StatusCode::SERVICE_UNAVAILABLE, message));

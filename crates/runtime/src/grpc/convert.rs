@@ -2,14 +2,14 @@
 
 use bytes::Bytes;
 use candor_api::model::{Protocol, UnitStep};
-use http::StatusCode;
+use http::{HeaderValue, StatusCode};
 use prost::Message;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::json::{Json, Mismatch, Result};
 use super::v2::Tensors;
 use super::{seldon, v2};
-use crate::model::exchange::{Fault, Format, Operation, Payload};
+use crate::model::exchange::{BodyHeaders, Fault, Format, Operation, Payload};
 
 /// Of the tensors in a V2 message, and the messages in a Seldon list. An empty one is two bytes on
 /// the wire and hundreds in memory.
@@ -87,41 +87,15 @@ pub(crate) fn to_json(kind: Kind, payload: Payload) -> std::result::Result<Paylo
     if !payload.is_protobuf() {
         return Ok(payload);
     }
-    match kind.schema()? {
-        Schema::Query | Schema::Health => Ok(Payload::default()),
-        _ => to_value(kind, &payload).map(|value| Payload::from(&value)),
-    }
-}
-
-/// Reads a payload of either format.
-pub(crate) fn to_value(kind: Kind, payload: &Payload) -> std::result::Result<Value, Fault> {
-    let Format::Rest(headers) = &payload.format else {
-        let value = decode(kind.schema()?, payload.bytes.clone());
-        return value.map_err(|error| kind.fault("cannot be converted from protobuf", error));
-    };
-    serde_json::from_slice(&payload.bytes).map_err(|error| {
-        if headers.content_encoding.is_some() {
-            kind.fault("must be read, but is compressed", "send it without Content-Encoding")
-        } else if headers.json_length.is_some() {
-            kind.fault("must be read, but has binary tensors", "send them as JSON, or use gRPC")
-        } else {
-            kind.fault("is not JSON", error)
-        }
-    })
+    let converted = decode(kind.schema()?, payload.bytes);
+    converted.map_err(|error| kind.fault("cannot be converted from protobuf", error))
 }
 
 /// Leaves a protobuf payload as it is.
 pub(crate) fn to_protobuf(kind: Kind, payload: Payload) -> std::result::Result<Payload, Fault> {
-    if payload.is_protobuf() {
-        return Ok(payload);
-    }
-    let schema = kind.schema()?;
-    let value = match schema {
-        Schema::Query | Schema::Health => Value::Null,
-        _ => to_value(kind, &payload)?,
-    };
-    let bytes = encode(schema, value);
-    bytes.map(Payload::protobuf).map_err(|error| kind.fault("cannot be sent by gRPC", error))
+    let Format::Rest(headers) = &payload.format else { return Ok(payload) };
+    let converted = encode(kind.schema()?, headers, payload.bytes);
+    converted.map(Payload::protobuf).map_err(|error| kind.fault("cannot be sent by gRPC", error))
 }
 
 /// Gives a V2 answer raw contents, which are all that some clients read.
@@ -129,9 +103,9 @@ pub(super) fn with_raw_outputs(answer: Bytes) -> Result<Bytes> {
     Ok(tensors::<v2::Response>(answer)?.raw()?.encode_to_vec().into())
 }
 
-fn decode(schema: Schema, bytes: Bytes) -> Result<Value> {
-    match schema {
-        Schema::Query | Schema::Health => Ok(json!({})),
+fn decode(schema: Schema, bytes: Bytes) -> Result<Payload> {
+    let value = match schema {
+        Schema::Query | Schema::Health => return Ok(Payload::default()),
         Schema::Message => parse::<seldon::Message>(bytes)?.into_json(),
         Schema::MessageList => {
             within_limit(parse::<MessageCount>(bytes.clone())?.messages.len())?;
@@ -140,14 +114,45 @@ fn decode(schema: Schema, bytes: Bytes) -> Result<Value> {
         Schema::Feedback => parse::<seldon::Feedback>(bytes)?.into_json(),
         Schema::SeldonMetadata => parse::<seldon::Metadata>(bytes)?.into_json(),
         Schema::GraphMetadata => parse::<seldon::GraphMetadata>(bytes)?.into_json(),
-        Schema::InferRequest => tensors::<v2::Request>(bytes)?.typed()?.into_json(),
+        Schema::InferRequest => return rest_request(tensors::<v2::Request>(bytes)?.typed()?),
         Schema::InferResponse => tensors::<v2::Response>(bytes)?.typed()?.into_json(),
         Schema::ModelMetadata => parse::<v2::Metadata>(bytes)?.into_json(),
         Schema::ServerMetadata => parse::<v2::ServerMetadata>(bytes)?.into_json(),
-    }
+    };
+    Ok(Payload::from(&value?))
 }
 
-fn encode(schema: Schema, value: Value) -> Result<Vec<u8>> {
+fn rest_request(mut request: v2::Request) -> Result<Payload> {
+    let binary = request.detach_binary()?;
+    let json = request.into_json()?.to_string();
+    if binary.is_empty() {
+        return Ok(Payload::json(json));
+    }
+    let headers = BodyHeaders {
+        content_type: Some(HeaderValue::from_static("application/octet-stream")),
+        content_encoding: None,
+        json_length: Some(json.len().into()),
+    };
+    Ok(Payload { bytes: [json.as_bytes(), &binary].concat().into(), format: Format::Rest(headers) })
+}
+
+/// A REST body's JSON, and any binary tensors that follow it.
+fn read_rest(headers: &BodyHeaders, mut body: Bytes) -> Result<(Value, Bytes)> {
+    if headers.content_encoding.as_ref().is_some_and(|encoding| encoding != "identity") {
+        return Err(Mismatch::new("it is compressed; send it without a Content-Encoding"));
+    }
+    let length = headers.json_length.as_ref().map(|length| length.to_str().ok()?.parse().ok());
+    let length = length.unwrap_or(Some(body.len())).filter(|length| *length <= body.len());
+    let misplaced = || Mismatch::new("its Inference-Header-Content-Length is not a place in it");
+    let json = serde_json::from_slice(&body.split_to(length.ok_or_else(misplaced)?));
+    Ok((json.map_err(|error| Mismatch::new(format!("it is not JSON: {error}")))?, body))
+}
+
+fn encode(schema: Schema, headers: &BodyHeaders, body: Bytes) -> Result<Vec<u8>> {
+    let (value, binary) = match schema {
+        Schema::Query | Schema::Health => Default::default(),
+        _ => read_rest(headers, body)?,
+    };
     Ok(match schema {
         Schema::Query => Vec::new(),
         Schema::Health => true.encode_to_vec(),
@@ -159,8 +164,8 @@ fn encode(schema: Schema, value: Value) -> Result<Vec<u8>> {
         Schema::Feedback => seldon::Feedback::from_json(value)?.encode_to_vec(),
         Schema::SeldonMetadata => seldon::Metadata::from_json(value)?.encode_to_vec(),
         Schema::GraphMetadata => seldon::GraphMetadata::from_json(value)?.encode_to_vec(),
-        Schema::InferRequest => v2::Request::from_json(value)?.sendable()?.encode_to_vec(),
-        Schema::InferResponse => v2::Response::from_json(value)?.sendable()?.encode_to_vec(),
+        Schema::InferRequest => v2::Request::from_json(value)?.sendable(binary)?.encode_to_vec(),
+        Schema::InferResponse => v2::Response::from_json(value)?.sendable(binary)?.encode_to_vec(),
         Schema::ModelMetadata => v2::Metadata::from_json(value)?.encode_to_vec(),
         Schema::ServerMetadata => v2::ServerMetadata::from_json(value)?.encode_to_vec(),
     })

@@ -23,7 +23,7 @@ pub(crate) fn is_grpc(headers: &HeaderMap) -> bool {
 }
 
 /// The response of a call that failed.
-pub(crate) fn refusal(fault: &Fault) -> Response {
+fn refusal(fault: &Fault) -> Response {
     let mut headers = HeaderMap::new();
     wire::write_status(fault, &mut headers);
     response(headers, Bytes::new())

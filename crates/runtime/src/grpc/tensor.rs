@@ -28,6 +28,12 @@ pub(super) struct Contents {
     bytes: Vec<Bytes>,
 }
 
+impl Contents {
+    pub(super) fn fits_json(&self) -> bool {
+        self.bytes.iter().all(|element| str::from_utf8(element).is_ok())
+    }
+}
+
 pub(super) fn needs_raw(datatype: &str) -> bool {
     matches!(datatype, "FP16" | "BF16")
 }

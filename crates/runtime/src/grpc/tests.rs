@@ -5,8 +5,10 @@ use bytes::Bytes;
 use candor_api::model::Protocol::{self, Seldon, V2};
 use candor_api::model::UnitStep::{Aggregate, Feedback, Predict};
 use http::{HeaderMap, HeaderValue, StatusCode};
+use http_body_util::Full;
 use hyper::server::conn::http2;
 use hyper::service::service_fn;
+use hyper_util::client::legacy;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
@@ -27,7 +29,8 @@ fn encode(kind: Kind, value: &Value) -> Bytes {
 }
 
 fn decode(kind: Kind, bytes: impl Into<Bytes>) -> Result<Value, Fault> {
-    to_value(kind, &Payload::protobuf(bytes))
+    let body = to_json(kind, Payload::protobuf(bytes))?.bytes;
+    Ok(serde_json::Deserializer::from_slice(&body).into_iter().next().unwrap().unwrap())
 }
 
 fn tensor(datatype: &str, data: Value) -> Value {
@@ -86,13 +89,26 @@ fn raw_contents_and_lists_must_be_sound() {
     let cases = [
         (with_raw("FP32", b"abc"), "3 raw bytes are no multiple of 4"),
         (with_raw("BYTES", b"\xff\xff\xff\xffa"), "the raw bytes end inside it"),
-        (with_raw("BYTES", b"\x01\0\0\0\xff"), "JSON holds only UTF-8 text"),
         (b"\x2a\0".repeat(70_000), "it has 70000 parts, and the limit is 65536"),
     ];
     for (message, wanted) in cases {
         let fault = decode(request(V2), message).unwrap_err();
         assert!(fault.message.contains(wanted), "{fault}");
     }
+}
+
+#[test]
+fn bytes_that_are_not_text_follow_the_json() {
+    let empty = encode(request(V2), &json!({"inputs": [tensor("BYTES", json!([]))]}));
+    let raw = Bytes::from_static(b"\x01\0\0\0\xff");
+    let sent = [&empty[..], &v2::RawInputs { last: Some(raw.clone()) }.encode_to_vec()].concat();
+    let rest = to_json(request(V2), Payload::protobuf(sent)).unwrap();
+    assert!(rest.bytes.ends_with(&raw));
+    let typed = to_protobuf(request(V2), rest.clone()).unwrap();
+    assert_eq!(to_json(request(V2), typed).unwrap().bytes, rest.bytes);
+
+    let cut = Payload { bytes: rest.bytes.slice(..rest.bytes.len() - 1), ..rest };
+    assert!(to_protobuf(request(V2), cut).unwrap_err().message.contains("past the end"));
 }
 
 fn any_json() -> impl Strategy<Value = Value> {
@@ -208,7 +224,7 @@ fn exchange(protocol: Protocol, operation: Operation, model: &str, bytes: &[u8])
 
 #[tokio::test]
 async fn bytes_and_metadata_pass_through_unread() {
-    let client = Client::new(serve(), None, None);
+    let client = Client::new(serve(), None);
     let sent = exchange(Seldon, Step(Predict), "m", &[0xff; 100]);
     let answer = client.answer(sent.clone()).await.unwrap();
     assert_eq!((answer.payload.bytes, answer.headers), (sent.payload.bytes, sent.headers));
@@ -217,16 +233,15 @@ async fn bytes_and_metadata_pass_through_unread() {
 #[tokio::test]
 async fn failures_have_a_code_and_a_cause() {
     let address = serve();
-    let patient = Client::new(&address, None, None);
-    let hasty = Client::new(&address, Some(Duration::from_millis(20)), Some(50));
+    let roomy = Client::new(&address, None);
+    let tight = Client::new(&address, Some(50));
     let cases = [
-        (&patient, exchange(V2, Step(Predict), "down", b""), 14, "unit iris: 100% kaputt\nä"),
-        (&patient, exchange(V2, Ready, "down", b""), 14, "is not ready"),
-        (&patient, exchange(V2, Step(Predict), "m", b"\x0a\x7f"), 3, "is malformed"),
-        (&patient, exchange(V2, Step(Feedback), "m", b""), 12, "no gRPC method for Feedback"),
-        (&patient, exchange(Seldon, Step(Predict), "m", &[0; 101]), 8, "limit of 100 bytes"),
-        (&hasty, exchange(Seldon, Step(Predict), "m", &[0; 51]), 8, "limit of 50 bytes"),
-        (&hasty, exchange(V2, Step(Predict), "slow", b""), 4, "20ms"),
+        (&roomy, exchange(V2, Step(Predict), "down", b""), 14, "unit iris: 100% kaputt\nä"),
+        (&roomy, exchange(V2, Ready, "down", b""), 14, "is not ready"),
+        (&roomy, exchange(V2, Step(Predict), "m", b"\x0a\x7f"), 3, "is malformed"),
+        (&roomy, exchange(V2, Step(Feedback), "m", b""), 12, "no gRPC method for Feedback"),
+        (&roomy, exchange(Seldon, Step(Predict), "m", &[0; 101]), 8, "limit of 100 bytes"),
+        (&tight, exchange(Seldon, Step(Predict), "m", &[0; 51]), 8, "limit of 50 bytes"),
     ];
     for (client, exchange, code, wanted) in cases {
         let fault = client.answer(exchange).await.unwrap_err();
@@ -236,10 +251,22 @@ async fn failures_have_a_code_and_a_cause() {
 }
 
 #[tokio::test]
+async fn the_front_keeps_the_callers_deadline() {
+    let slow = v2::Target { name: Some("slow".to_owned()), version: None }.encode_to_vec();
+    let request = http::Request::post(format!("http://{}/seldon.protos.Model/Metadata", serve()))
+        .header(wire::TIMEOUT, "20m")
+        .body(Full::new(wire::frame(&[&slow])));
+    let client = legacy::Client::builder(TokioExecutor::new()).http2_only(true).build_http();
+    let response = client.request(request.unwrap()).await.unwrap();
+    let fault = wire::read_status(response.headers()).unwrap().unwrap_err();
+    assert!(fault.code == 4 && fault.message.contains("20ms"), "{fault}");
+}
+
+#[tokio::test]
 async fn a_refused_connection_may_be_tried_elsewhere() {
     let bound = tokio::net::TcpSocket::new_v4().unwrap();
     bound.bind(([127, 0, 0, 1], 0).into()).unwrap();
-    let client = Client::new(bound.local_addr().unwrap().to_string(), None, None);
+    let client = Client::new(bound.local_addr().unwrap().to_string(), None);
     let fault = client.answer(exchange(Seldon, Step(Predict), "m", b"")).await.unwrap_err();
     assert!(fault.is_unsent && fault.status == StatusCode::SERVICE_UNAVAILABLE, "{fault:?}");
 }

@@ -10,6 +10,9 @@ use super::tensor::{Contents, needs_raw};
 
 type Parameters = BTreeMap<String, Parameter>;
 
+/// In REST, a tensor with this parameter has no `data`: that many raw bytes follow the JSON.
+const BINARY_SIZE: &str = "binary_data_size";
+
 message!(open Request {
     #[prost(string, tag = "3")] id: String = "id",
     #[prost(btree_map = "string, message", tag = "4")] parameters: Parameters = "parameters",
@@ -71,7 +74,9 @@ impl Json for Tensor {
         let data = self.contents.unwrap_or_default().into_data(&self.datatype);
         let mut tensor =
             serde_json::json!({"name": self.name, "datatype": self.datatype, "shape": self.shape});
-        tensor["data"] = data.map_err(|error| error.at("data"))?;
+        if !self.parameters.contains_key(BINARY_SIZE) {
+            tensor["data"] = data.map_err(|error| error.at("data"))?;
+        }
         if !self.parameters.is_empty() {
             tensor["parameters"] = self.parameters.into_json()?;
         }
@@ -80,12 +85,33 @@ impl Json for Tensor {
 
     fn from_json(value: Value) -> Result<Self> {
         let mut object = json::object(value)?;
-        let data = object.remove("data").ok_or_else(|| Mismatch::new("it has no data"))?;
+        let data = object.remove("data");
         let parameters = json::take(&mut object, ["parameters"; 2]).map(Json::from_json);
-        let parameters = parameters.transpose().map_err(|error| error.at("parameters"))?;
+        let parameters: Parameters =
+            parameters.transpose().map_err(|error| error.at("parameters"))?.unwrap_or_default();
         let TensorMetadata { name, datatype, shape } = Json::from_json(object.into())?;
-        let contents = Some(Contents::from_data(&datatype, data).map_err(|e| e.at("data"))?);
-        Ok(Self { name, datatype, shape, parameters: parameters.unwrap_or_default(), contents })
+        let contents = match data {
+            Some(data) => Some(Contents::from_data(&datatype, data).map_err(|e| e.at("data"))?),
+            None if parameters.contains_key(BINARY_SIZE) => None,
+            None => return Err(Mismatch::new("it has no data")),
+        };
+        Ok(Self { name, datatype, shape, parameters, contents })
+    }
+}
+
+impl Request {
+    /// Moves the inputs that JSON cannot hold into the bytes that follow it.
+    pub(super) fn detach_binary(&mut self) -> Result<Vec<u8>> {
+        let mut binary = Vec::new();
+        for tensor in &mut self.inputs {
+            tensor.parameters.remove(BINARY_SIZE);
+            if let Some(contents) = tensor.contents.take_if(|contents| !contents.fits_json()) {
+                let raw = contents.to_raw(&tensor.datatype)?;
+                tensor.parameters.insert(BINARY_SIZE.into(), Json::from_json(raw.len().into())?);
+                binary.extend_from_slice(&raw);
+            }
+        }
+        Ok(binary)
     }
 }
 
@@ -120,8 +146,19 @@ pub(super) trait Tensors: Sized {
         Ok(self)
     }
 
-    /// Typed, which every server reads, unless a datatype rules that out.
-    fn sendable(mut self) -> Result<Self> {
+    /// Completes a message from REST with the bytes that followed its JSON. It comes out typed,
+    /// which every server reads, unless a datatype rules that out.
+    fn sendable(mut self, mut binary: Bytes) -> Result<Self> {
+        let attach = |tensor: &mut Tensor| {
+            let Some(size) = tensor.parameters.remove(BINARY_SIZE) else { return Ok(()) };
+            let size = u32::from_json(size.into_json()?)? as usize;
+            if size > binary.len() {
+                return Err(Mismatch::new(format!("{BINARY_SIZE} runs past the end of the body")));
+            }
+            tensor.contents = Some(Contents::from_raw(&tensor.datatype, binary.split_to(size))?);
+            Ok(())
+        };
+        each(self.parts().0, attach).map_err(|error| error.at(Self::FIELD))?;
         let must_be_raw = self.parts().0.iter().any(|tensor| needs_raw(&tensor.datatype));
         if must_be_raw { self.raw() } else { Ok(self) }
     }

@@ -16,7 +16,7 @@ const MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
 /// Before each message: whether it is compressed, and its length.
 pub(super) const PREFIX: usize = 5;
 pub(super) const LIMIT_SETTING: &str = "the annotation seldon.io/grpc-max-message-size";
-const DEFAULT_LIMIT: usize = 100 << 20;
+pub(crate) const DEFAULT_LIMIT: usize = 100 << 20;
 /// Clients drop a status whose headers pass 8 KiB, and escaping triples a byte.
 const MAX_STATUS_TEXT: usize = 2000;
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
@@ -94,12 +94,6 @@ pub(super) fn parse_timeout(header: &HeaderValue) -> Option<Duration> {
         _ => return None,
     };
     unit.checked_mul(digits.parse().ok()?)
-}
-
-/// Eight digits are allowed, which is 27 hours. A longer wait is not announced.
-pub(super) fn timeout_header(timeout: Duration) -> Option<HeaderValue> {
-    let millis = Some(timeout.as_millis()).filter(|millis| *millis < 100_000_000)?;
-    HeaderValue::try_from(format!("{millis}m")).ok()
 }
 
 pub(super) fn write_status(fault: &Fault, headers: &mut HeaderMap) {

@@ -13,7 +13,7 @@ use prometheus_client::registry::Registry;
 use crate::server::{Response, plain};
 
 /// The Python client's defaults, which existing dashboards were built on.
-const BUCKETS: [f64; 14] =
+pub(crate) const BUCKETS: [f64; 14] =
     [0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1.0, 2.5, 5.0, 7.5, 10.0];
 /// Callers can invent methods, so the rest share the last label.
 const METHODS: [&str; 8] = ["POST", "GET", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS", "OTHER"];
@@ -44,18 +44,19 @@ impl Metrics {
     }
 
     pub(crate) fn render(&self) -> Response {
-        let mut text = String::new();
-        if let Err(error) = prometheus_client::encoding::text::encode(&mut text, &self.registry) {
-            return plain(
-                StatusCode::INTERNAL_SERVER_ERROR,
-                format!("Cannot write metrics: {error}"),
-            );
-        }
-        let mut response = plain(StatusCode::OK, text);
-        let format = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(format));
-        response
+        render(&self.registry)
     }
+}
+
+pub(crate) fn render(registry: &Registry) -> Response {
+    let mut text = String::new();
+    if let Err(error) = prometheus_client::encoding::text::encode(&mut text, registry) {
+        return plain(StatusCode::INTERNAL_SERVER_ERROR, format!("Cannot write metrics: {error}"));
+    }
+    let mut response = plain(StatusCode::OK, text);
+    let format = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(format));
+    response
 }
 
 /// One function's part of the [`Metrics`], looked up once for each method.

@@ -12,12 +12,13 @@ use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, StatusCode};
 use http_body_util::Full;
 use hyper::body::Incoming;
-use hyper::server::conn::http1;
+use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::watch;
 
+use crate::grpc::with_trailers;
 use crate::log::Log;
 
 pub(crate) type Request = http::Request<Incoming>;
@@ -30,8 +31,13 @@ const IDLE_LIMIT: Duration = Duration::from_secs(620);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// Connections that may wait to be accepted. A burst past this is delayed by a second.
 const BACKLOG: u32 = 4096;
+/// The calls that one HTTP/2 connection may have under way.
+const STREAMS: u32 = 1024;
 
 pub(crate) trait Responder: Send + Sync + 'static {
+    /// Whether a connection may open with HTTP/2, as those of gRPC do.
+    const SPEAKS_HTTP2: bool = false;
+
     /// `peer` is the caller's IP address.
     fn respond(&self, request: Request, peer: &str) -> impl Future<Output = Response> + Send;
 }
@@ -84,15 +90,29 @@ pub(crate) async fn serve(
     drain.closed().await;
 }
 
-async fn converse(
+async fn converse<R: Responder>(
     stream: TcpStream,
     address: IpAddr,
-    responder: Arc<impl Responder>,
+    responder: Arc<R>,
     mut draining: watch::Receiver<()>,
 ) {
     // This fails only on a connection that has been reset, which the first read reports too.
     let _ = stream.set_nodelay(true);
     let peer = address.to_canonical().to_string();
+    if R::SPEAKS_HTTP2 {
+        // HTTP/2 opens with `PRI`, which is no method of HTTP/1.
+        let mut opening = [0; 3];
+        tokio::select! {
+            biased;
+            peeked = tokio::time::timeout(IDLE_LIMIT, stream.peek(&mut opening)) => {
+                let Ok(Ok(_)) = peeked else { return };
+            }
+            _ = draining.changed() => return,
+        }
+        if opening == *b"PRI" {
+            return Box::pin(converse_in_http2(stream, peer.into(), responder, draining)).await;
+        }
+    }
     let (responder, peer) = (&*responder, &*peer);
     let service =
         service_fn(
@@ -105,6 +125,31 @@ async fn converse(
             .serve_connection(TokioIo::new(stream), service)
     );
     // An error here is the caller's: it hung up, or hyper has told it what was malformed.
+    tokio::select! {
+        biased;
+        _ = connection.as_mut() => return,
+        _ = draining.changed() => connection.as_mut().graceful_shutdown(),
+    }
+    let _ = connection.await;
+}
+
+async fn converse_in_http2(
+    stream: TcpStream,
+    peer: Arc<str>,
+    responder: Arc<impl Responder>,
+    mut draining: watch::Receiver<()>,
+) {
+    let service = service_fn(move |request| {
+        let (responder, peer) = (Arc::clone(&responder), Arc::clone(&peer));
+        async move { Ok::<_, Infallible>(with_trailers(responder.respond(request, &peer).await)) }
+    });
+    let mut connection = pin!(
+        http2::Builder::new(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .keep_alive_interval(IDLE_LIMIT)
+            .max_concurrent_streams(STREAMS)
+            .serve_connection(TokioIo::new(stream), service)
+    );
     tokio::select! {
         biased;
         _ = connection.as_mut() => return,

@@ -10,6 +10,11 @@ use serde_json::Value;
 /// Whatever answers calls to a model: an executor, a splitter, or a model of our own.
 pub(crate) trait Endpoint: Send + Sync + 'static {
     fn answer(&self, exchange: Exchange) -> impl Future<Output = Result<Answer, Fault>> + Send;
+
+    /// Whether it accepts calls, which is what `/ready` reports.
+    fn probe(&self) -> impl Future<Output = Result<(), Fault>> + Send {
+        async { Ok(()) }
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -1,3 +1,66 @@
 //! Serves models: runs a predictor's graph, and shares calls among predictors.
 
+mod builtin;
+mod client;
 pub(crate) mod exchange;
+pub(crate) mod executor;
+mod headers;
+pub(crate) mod link;
+mod logger;
+mod message;
+mod metrics;
+pub(crate) mod paths;
+pub mod pod;
+pub(crate) mod rest;
+pub(crate) mod split;
+mod trace;
+
+use std::sync::Arc;
+
+use prometheus_client::registry::Registry;
+
+pub use self::executor::Settings;
+use self::metrics::Metrics;
+pub use self::rest::prediction_path;
+use self::trace::Tracer;
+use crate::log::Log;
+use crate::server::Response;
+
+/// Where the executors of one process report: metrics, payload logs and spans.
+pub(crate) struct Telemetry {
+    registry: Registry,
+    pub(crate) metrics: Metrics,
+    logs: logger::Queue,
+    tracer: Option<Arc<Tracer>>,
+    log: Log,
+}
+
+impl Telemetry {
+    pub(crate) fn new(log: Log) -> Self {
+        let mut registry = Registry::default();
+        let metrics = Metrics::new(&mut registry);
+        Self { registry, metrics, logs: logger::Queue::new(), tracer: None, log }
+    }
+
+    /// With spans too, if the environment asks for them.
+    pub(crate) fn traced(log: Log) -> Result<Self, String> {
+        Ok(Self { tracer: Tracer::from_environment(&log)?.map(Arc::new), ..Self::new(log) })
+    }
+
+    pub(crate) fn render(&self) -> Response {
+        crate::metrics::render(&self.registry)
+    }
+
+    /// Sends what is still waiting.
+    pub(crate) async fn finish(&self) {
+        let limit = logger::SEND_LIMIT;
+        if tokio::time::timeout(limit, self.logs.emptied()).await.is_err() {
+            self.log.warning(format!("payloads are lost: their logger took over {limit:?}"));
+        }
+        if let Some(tracer) = self.tracer.clone()
+            && let Ok(Err(error)) = tokio::task::spawn_blocking(move || tracer.finish()).await
+        {
+            self.log.warning(format!("the last spans are lost: {error}"));
+        }
+    }
+}

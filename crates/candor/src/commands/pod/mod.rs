@@ -2,7 +2,10 @@
 
 mod call;
 mod contract;
+mod graph;
+mod fetch;
 mod last_words;
+mod model;
 mod prepare;
 
 use std::fs;
@@ -38,6 +41,14 @@ enum Step {
     Serve(Serve),
     /// Call a function once, as a cron trigger
     Call(call::Call),
+    /// Put a model's files on the pod's volume
+    Fetch(fetch::Fetch),
+    /// Serve one unit of a graph with a server of Candor's own
+    Model(model::Model),
+    /// Run the graph of one of a model's predictors
+    Execute(graph::Ports),
+    /// Share a model's calls among its predictors
+    Split(graph::Ports),
 }
 
 /// Why a step failed: in full for the log, and in brief for the pod's status.
@@ -55,6 +66,10 @@ impl Pod {
             Step::Prepare(prepare) => unless_stopped(prepare.run(), &mut signals).await,
             Step::Install(contract) => unless_stopped(install(contract), &mut signals).await,
             Step::Call(call) => unless_stopped(call.run(), &mut signals).await,
+            Step::Execute(ports) => Some(ports.execute(&mut signals).await),
+            Step::Split(ports) => Some(ports.split(&mut signals).await),
+            Step::Model(model) => Some(model.run(&mut signals).await),
+            Step::Fetch(fetch) => unless_stopped(fetch.run(), &mut signals).await,
             Step::Serve(serve) => Some(serve.run(&mut signals).await),
         };
         let outcome = outcome.ok_or_else(|| Failure::unable("stopped before it had finished"))?;

@@ -1,0 +1,130 @@
+//! The four units that need no container.
+
+use candor_api::model::{Node, Protocol, Provider};
+use http::StatusCode;
+use serde_json::{Value, json};
+
+use super::exchange::Fault;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Builtin {
+    /// With the chance of the first child.
+    RandomAbTest(f64),
+    SimpleRouter,
+    AverageCombiner,
+    SimpleModel,
+}
+
+impl Builtin {
+    pub(super) fn of(node: &Node) -> Result<Option<Self>, String> {
+        Ok(Some(match node.provider {
+            Provider::Container | Provider::Server(_) => return Ok(None),
+            Provider::SimpleRouter => Self::SimpleRouter,
+            Provider::AverageCombiner => Self::AverageCombiner,
+            Provider::SimpleModel => Self::SimpleModel,
+            Provider::RandomAbTest => {
+                let given = node.parameters.get("ratioA").unwrap_or(&Value::Null);
+                let ratio = match given {
+                    Value::Null => Some(0.5),
+                    Value::String(text) => text.trim().parse().ok(),
+                    _ => given.as_f64(),
+                };
+                Self::RandomAbTest(ratio.filter(|it| (0.0..=1.0).contains(it)).ok_or(format!(
+                    "the ratioA of unit {} is {given}; write a number from 0 to 1",
+                    node.name
+                ))?)
+            }
+        }))
+    }
+
+    /// The child that it chooses, if it is a router.
+    pub(super) fn route(self) -> Option<i64> {
+        match self {
+            Self::RandomAbTest(ratio) => Some((fastrand::f64() >= ratio).into()),
+            Self::SimpleRouter => Some(0),
+            Self::AverageCombiner | Self::SimpleModel => None,
+        }
+    }
+}
+
+pub(super) fn simple_prediction(protocol: Protocol, unit: &str) -> Value {
+    let values = [0.1, 0.9, 0.5];
+    match protocol {
+        Protocol::Seldon => json!({"meta": {}, "data": {
+            "names": ["class0", "class1", "class2"],
+            "tensor": {"shape": [1, 3], "values": values},
+        }}),
+        Protocol::V2 => json!({"model_name": unit, "outputs": [
+            {"name": "predict", "datatype": "FP64", "shape": [1, 3], "data": values},
+        ]}),
+        Protocol::Tensorflow => json!({"predictions": [values]}),
+    }
+}
+
+/// The first answer, with each of its numbers replaced by the mean over all answers.
+pub(super) fn average(protocol: Protocol, mut answers: Vec<Value>) -> Result<Value, Fault> {
+    let unfit = |text| Fault::new(StatusCode::BAD_GATEWAY, format!("cannot average: {text}"));
+    let count = answers.len() as f64;
+    let mut tensors = answers.iter_mut().enumerate().map(|(index, answer)| {
+        numbers(protocol, answer)
+            .ok_or_else(|| unfit(format!("the answer of child {index} is not an array of numbers")))
+    });
+    let (shape, mut sums) = tensors.next().ok_or_else(|| unfit("no child answered".into()))??;
+    let mut totals: Vec<f64> = sums.iter().filter_map(|number| number.as_f64()).collect();
+    for (index, tensor) in (1..).zip(tensors) {
+        let (its_shape, numbers) = tensor?;
+        if its_shape != shape || numbers.len() != totals.len() {
+            return Err(unfit(format!("child 0 has the shape {shape}, child {index} {its_shape}")));
+        }
+        let numbers = numbers.iter().filter_map(|number| number.as_f64());
+        totals.iter_mut().zip(numbers).for_each(|(total, number)| *total += number);
+    }
+    sums.iter_mut().zip(totals).for_each(|(place, total)| **place = (total / count).into());
+    let mut mean = answers.swap_remove(0);
+    // A mean of integers is not one.
+    for output in mean.get_mut("outputs").and_then(Value::as_array_mut).into_iter().flatten() {
+        if let Some(datatype) = output.get_mut("datatype").filter(|it| **it != "FP32") {
+            *datatype = "FP64".into();
+        }
+    }
+    Ok(mean)
+}
+
+/// The shape of an answer, and its numbers in order.
+fn numbers(protocol: Protocol, answer: &mut Value) -> Option<(Value, Vec<&mut Value>)> {
+    let mut found = Vec::new();
+    let shape = match protocol {
+        Protocol::V2 => {
+            let outputs = answer.get_mut("outputs")?.as_array_mut()?.iter_mut().map(|output| {
+                let shape = output.get("shape")?.clone();
+                flatten(output.get_mut("data")?, &mut found).map(|_| shape)
+            });
+            outputs.collect::<Option<Value>>()?
+        }
+        Protocol::Tensorflow => flatten(answer.get_mut("predictions")?, &mut found)?.into(),
+        Protocol::Seldon => match answer.pointer("/data/tensor/shape").cloned() {
+            Some(shape) => {
+                flatten(answer.pointer_mut("/data/tensor/values")?, &mut found).map(|_| shape)?
+            }
+            None => flatten(answer.pointer_mut("/data/ndarray")?, &mut found)?.into(),
+        },
+    };
+    Some((shape, found))
+}
+
+/// Gives the shape of nested arrays, unless they are ragged or hold anything but numbers.
+fn flatten<'a>(value: &'a mut Value, found: &mut Vec<&'a mut Value>) -> Option<Vec<usize>> {
+    if value.is_number() {
+        found.push(value);
+        return Some(Vec::new());
+    }
+    let items = value.as_array_mut()?;
+    let (length, mut inner) = (items.len(), None);
+    for item in items {
+        let shape = flatten(item, found)?;
+        if *inner.get_or_insert_with(|| shape.clone()) != shape {
+            return None;
+        }
+    }
+    Some(std::iter::once(length).chain(inner.into_iter().flatten()).collect())
+}

@@ -1,0 +1,84 @@
+//! The ways to reach a unit or a predictor.
+
+use std::sync::Arc;
+
+use candor_api::model::Address;
+
+use super::client::{Client, connect};
+use super::exchange::{Answer, Endpoint, Exchange, Fault};
+use super::message::request_as_json;
+use crate::body::BodyLimit;
+use crate::{grpc, native};
+
+pub(crate) struct Link(Way);
+
+enum Way {
+    Rest(Client),
+    Grpc(Box<grpc::Client>, String),
+    /// By the transport that the payload is made for.
+    Either(Client, Box<grpc::Client>),
+    /// In this process.
+    Native(Arc<native::Model>),
+}
+
+/// The largest messages that a link carries.
+#[derive(Clone, Copy)]
+pub(crate) struct Sizes {
+    pub(crate) rest: BodyLimit,
+    pub(crate) grpc: Option<usize>,
+}
+
+fn grpc_client(authority: &str, sizes: Sizes) -> Box<grpc::Client> {
+    Box::new(grpc::Client::new(authority, sizes.grpc))
+}
+
+impl Link {
+    pub(crate) fn rest(authority: &str, sizes: Sizes) -> Result<Self, String> {
+        Ok(Self(Way::Rest(Client::new(authority.to_owned(), sizes.rest)?)))
+    }
+
+    pub(crate) fn grpc(authority: &str, sizes: Sizes) -> Self {
+        Self(Way::Grpc(grpc_client(authority, sizes), authority.to_owned()))
+    }
+
+    pub(crate) fn native(model: Arc<native::Model>) -> Self {
+        Self(Way::Native(model))
+    }
+
+    pub(super) fn to(address: &Address, grpc_only: bool, sizes: Sizes) -> Result<Self, String> {
+        let [rest, grpc] =
+            [address.http_port, address.grpc_port].map(|port| format!("{}:{port}", address.host));
+        Ok(match grpc_only {
+            true => Self::grpc(&grpc, sizes),
+            false => Self(Way::Either(Client::new(rest, sizes.rest)?, grpc_client(&grpc, sizes))),
+        })
+    }
+}
+
+fn as_json(mut exchange: Exchange) -> Result<Exchange, Fault> {
+    let payload = std::mem::take(&mut exchange.payload);
+    exchange.payload = request_as_json(exchange.protocol, exchange.operation, payload)?;
+    Ok(exchange)
+}
+
+impl Endpoint for Link {
+    async fn answer(&self, exchange: Exchange) -> Result<Answer, Fault> {
+        let rest = match &self.0 {
+            Way::Either(rest, _) if !exchange.payload.is_protobuf() => rest,
+            Way::Rest(rest) => rest,
+            Way::Either(_, grpc) | Way::Grpc(grpc, _) => {
+                return Box::pin(grpc.answer(exchange)).await;
+            }
+            Way::Native(model) => return Box::pin(model.answer(as_json(exchange)?)).await,
+        };
+        rest.call(as_json(exchange)?).await
+    }
+
+    async fn probe(&self) -> Result<(), Fault> {
+        match &self.0 {
+            Way::Rest(rest) | Way::Either(rest, _) => connect(&rest.authority).await.map(drop),
+            Way::Grpc(_, authority) => connect(authority).await.map(drop),
+            Way::Native(model) => model.probe().await,
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! An executor or a splitter on ports of its own, as its pod serves it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use candor_api::model::{Graph, Node, Share, Split};
+use futures::FutureExt;
+use futures::future::join_all;
+use http::{HeaderValue, Method, StatusCode, Version, header};
+use tokio::net::TcpListener;
+
+use super::exchange::Endpoint;
+use super::executor::Executor;
+use super::link::{Link, Sizes};
+use super::paths::split_prefix;
+use super::rest::{Rest, payload_limit};
+use super::split::{Branch, Splitter};
+use super::{Settings, Telemetry};
+use crate::grpc;
+use crate::log::Log;
+use crate::server::{self, Request, Responder, Response, plain};
+
+const USUAL_HEADERS: &str =
+    "Accept, Accept-Encoding, Authorization, Content-Length, Content-Type, X-CSRF-Token";
+
+/// Where and for how long a pod serves. Each listener takes both REST and gRPC.
+pub struct Serving<S> {
+    pub listeners: Vec<TcpListener>,
+    pub stop: S,
+    /// How long it goes on after `stop`, since proxies learn late that a pod is leaving.
+    pub linger: Duration,
+    pub log: Log,
+}
+
+impl<S: Future<Output = ()>> Serving<S> {
+    /// An error tells which setting is wrong.
+    pub async fn execute(self, graph: &Graph) -> Result<(), String> {
+        let sizes = Sizes { rest: payload_limit()?, grpc: graph.grpc_max_message_size };
+        let reach = |node: &Node| match &node.address {
+            Some(address) => Link::to(address, graph.grpc_only, sizes),
+            None => Err(format!("unit {} has no address", node.name)),
+        };
+        let telemetry = Telemetry::traced(self.log.clone())?;
+        let settings = Settings::read(|name| std::env::var(name).ok());
+        let executor = Executor::new(graph, &settings, &telemetry, &reach)?;
+        self.serve(executor, telemetry, sizes).await
+    }
+
+    /// An error tells which setting is wrong.
+    pub async fn split(self, split: &Split) -> Result<(), String> {
+        let rest = payload_limit()?;
+        // Each predictor keeps to its own limit for gRPC.
+        let sizes = Sizes { rest, grpc: Some(rest.bytes) };
+        let branch = |share: &Share| {
+            let endpoint = Arc::new(Link::to(&share.address, false, sizes)?);
+            Ok(Branch { name: share.predictor.clone(), percent: share.percent, endpoint })
+        };
+        let live = split.live.iter().map(branch).collect::<Result<_, String>>()?;
+        let shadow = split.shadow.as_ref().map(branch).transpose()?;
+        let telemetry = Telemetry::new(self.log.clone());
+        self.serve(Splitter::new(live, shadow, &telemetry.metrics), telemetry, sizes).await
+    }
+
+    async fn serve(
+        self,
+        endpoint: impl Endpoint,
+        telemetry: Telemetry,
+        sizes: Sizes,
+    ) -> Result<(), String> {
+        let Self { listeners, stop, linger, log } = self;
+        let front = Arc::new(Front {
+            endpoint,
+            rest: Rest::new(sizes.rest),
+            grpc: grpc::Front::new(sizes.grpc),
+            telemetry,
+            allowed_origin: header_from("CORS_ALLOWED_ORIGINS", "*")?,
+            allowed_headers: header_from("CORS_ALLOWED_HEADERS", USUAL_HEADERS)?,
+            is_leaving: AtomicBool::new(false),
+        });
+        let ports = listeners.iter().flat_map(TcpListener::local_addr);
+        let ports: Vec<_> = ports.map(|address| address.port().to_string()).collect();
+        log.progress(format!("serving on port {}", ports.join(" and ")));
+        let stop = async {
+            stop.await;
+            front.is_leaving.store(true, Ordering::Relaxed);
+            log.progress(format!("stopping in {linger:?}, after the calls under way"));
+            tokio::time::sleep(linger).await;
+        }
+        .shared();
+        let serve = |listener| server::serve(listener, Arc::clone(&front), &log, stop.clone());
+        join_all(listeners.into_iter().map(serve)).await;
+        front.telemetry.finish().await;
+        Ok(())
+    }
+}
+
+fn header_from(variable: &str, default: &str) -> Result<HeaderValue, String> {
+    HeaderValue::from_str(std::env::var(variable).as_deref().unwrap_or(default))
+        .map_err(|_| format!("{variable} does not fit in a header; write it on one line"))
+}
+
+struct Front<E> {
+    endpoint: E,
+    rest: Rest,
+    grpc: grpc::Front,
+    telemetry: Telemetry,
+    allowed_origin: HeaderValue,
+    allowed_headers: HeaderValue,
+    is_leaving: AtomicBool,
+}
+
+impl<E: Endpoint> Responder for Front<E> {
+    const SPEAKS_HTTP2: bool = true;
+
+    async fn respond(&self, request: Request, _peer: &str) -> Response {
+        let is_http2 = request.version() == Version::HTTP_2;
+        if is_http2 && grpc::is_grpc(request.headers()) {
+            return Box::pin(self.grpc.respond(&self.endpoint, request)).await;
+        }
+        let path = request.uri().path();
+        let route = split_prefix(path).map_or(path, |(_, _, route)| route);
+        let skip = path.len() - route.len();
+        let is_from_browser = request.headers().contains_key(header::ORIGIN);
+        let mut response = match (request.method(), route) {
+            (&Method::OPTIONS, _) => plain(StatusCode::OK, ""),
+            (_, "/prometheus" | "/metrics") => self.telemetry.render(),
+            _ => self.rest.respond(&self.endpoint, request, skip).await,
+        };
+        let headers = response.headers_mut();
+        if is_from_browser {
+            headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, self.allowed_origin.clone());
+            headers.insert(header::ACCESS_CONTROL_ALLOW_HEADERS, self.allowed_headers.clone());
+        }
+        if !is_http2 && self.is_leaving.load(Ordering::Relaxed) {
+            headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
+        response
+    }
+}

@@ -1,0 +1,127 @@
+//! Shares calls among predictors, and copies some to a shadow.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use http::StatusCode;
+use prometheus_client::metrics::counter::Counter;
+use tokio::sync::Semaphore;
+
+use super::exchange::{Answer, Endpoint, Exchange, Fault, Operation};
+use super::headers::puid;
+use super::metrics::{Metrics, Outcomes};
+
+/// What the copies under way may hold between them, and the least that each counts for.
+const SHADOW_BYTES: usize = 64 << 20;
+const SHADOW_CALLS: usize = 256;
+const SHADOW_TIME: Duration = Duration::from_secs(30);
+
+/// A predictor, and its percentage of the calls.
+pub(crate) struct Branch<E> {
+    pub(crate) name: String,
+    pub(crate) percent: u8,
+    pub(crate) endpoint: Arc<E>,
+}
+
+pub(crate) struct Splitter<E> {
+    /// Those that take calls, the largest share first.
+    live: Vec<(Arc<E>, Counter)>,
+    turns: Turns,
+    shadow: Option<Shadow<E>>,
+}
+
+struct Shadow<E> {
+    endpoint: Arc<E>,
+    /// A call is copied on the turns of the first.
+    turns: Turns,
+    room: Arc<Semaphore>,
+    outcomes: Outcomes,
+}
+
+/// Deals out turns evenly, and in exact proportion over each round.
+struct Turns {
+    round: Vec<usize>,
+    dealt: AtomicUsize,
+}
+
+impl Turns {
+    fn new(weights: &[u8]) -> Self {
+        let mut round: Vec<_> = (weights.iter().enumerate())
+            .flat_map(|(index, &weight)| {
+                (0..weight).map(move |turn| ((f64::from(turn) + 0.5) / f64::from(weight), index))
+            })
+            .collect();
+        round.sort_by(|a, b| a.0.total_cmp(&b.0));
+        Self { round: round.into_iter().map(|(_, index)| index).collect(), dealt: 0.into() }
+    }
+
+    fn next(&self) -> usize {
+        let turn = self.dealt.fetch_add(1, Ordering::Relaxed).checked_rem(self.round.len());
+        turn.map_or(0, |turn| self.round[turn])
+    }
+}
+
+impl<E: Endpoint> Splitter<E> {
+    pub(crate) fn new(mut live: Vec<Branch<E>>, shadow: Option<Branch<E>>, of: &Metrics) -> Self {
+        if live.iter().any(|branch| branch.percent > 0) {
+            live.retain(|branch| branch.percent > 0);
+        }
+        live.sort_by_key(|branch| std::cmp::Reverse(branch.percent));
+        let weights: Vec<_> = live.iter().map(|branch| branch.percent).collect();
+        let shadow = shadow.map(|Branch { name, percent, endpoint }| Shadow {
+            endpoint,
+            turns: Turns::new(&[percent, 100_u8.saturating_sub(percent)]),
+            room: Arc::new(Semaphore::new(SHADOW_BYTES)),
+            outcomes: of.shadow_calls(&name),
+        });
+        let live = live.into_iter().map(|it| (it.endpoint, of.split_calls(&it.name))).collect();
+        Self { live, turns: Turns::new(&weights), shadow }
+    }
+}
+
+impl<E: Endpoint> Endpoint for Splitter<E> {
+    async fn answer(&self, mut exchange: Exchange) -> Result<Answer, Fault> {
+        // Probes take no turn, or their rhythm could skew the shares.
+        let is_call = matches!(exchange.operation, Operation::Step(_));
+        let first = if is_call { self.turns.next() } else { 0 };
+        if let (Some(shadow), true) = (&self.shadow, is_call) {
+            puid(&mut exchange.headers);
+            shadow.offer(&exchange);
+        }
+        let mut order = self.live.iter().cycle().skip(first).take(self.live.len()).peekable();
+        while let Some((endpoint, calls)) = order.next() {
+            let spare = order.peek().map(|_| exchange.clone());
+            match (endpoint.answer(exchange).await, spare) {
+                (Err(fault), Some(spare)) if fault.is_unsent => exchange = spare,
+                (outcome, _) => {
+                    calls.inc_by(is_call.into());
+                    return outcome;
+                }
+            }
+        }
+        Err(Fault::new(StatusCode::SERVICE_UNAVAILABLE, "the model has no live predictor"))
+    }
+}
+
+impl<E: Endpoint> Shadow<E> {
+    fn offer(&self, exchange: &Exchange) {
+        if self.turns.next() != 0 {
+            return;
+        }
+        let size = exchange.payload.bytes.len().clamp(SHADOW_BYTES / SHADOW_CALLS, SHADOW_BYTES);
+        let Ok(room) = Arc::clone(&self.room).try_acquire_many_owned(size as u32) else {
+            self.outcomes.dropped.inc();
+            return;
+        };
+        let (endpoint, outcomes) = (Arc::clone(&self.endpoint), self.outcomes.clone());
+        let exchange = exchange.clone();
+        tokio::spawn(async move {
+            match tokio::time::timeout(SHADOW_TIME, endpoint.answer(exchange)).await {
+                Ok(Ok(_)) => outcomes.delivered.inc(),
+                _ => outcomes.failed.inc(),
+            };
+            drop(room);
+        });
+    }
+}

@@ -1,19 +1,21 @@
-//! Puts a function's code, interpreter and dependencies on disk.
+//! Puts code, models, interpreters and dependencies on disk.
 //!
-//! The steps are [`unpack`], [`Interpreter::find`] and [`install`]. Each error displays as a whole
-//! message, next step included.
+//! The steps are [`unpack`] or [`fetch_model`], [`Interpreter::find`] and [`install`]. Each error
+//! displays as a whole message, next step included.
 
 mod cache;
 pub mod diagnosis;
 mod install;
 mod interpreter;
 mod process_group;
+mod storage;
 mod unpack;
 
 pub use cache::cache_dir;
 pub use install::{Dependencies, InstallError, install};
 pub use interpreter::{Interpreter, InterpreterError};
 pub use process_group::ProcessGroup;
+pub use storage::{FetchError, fetch_model};
 pub use unpack::{UnpackError, unpack};
 
 /// Something to tell the user while a step runs.

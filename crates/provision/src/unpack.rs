@@ -1,7 +1,7 @@
 //! Writes a function's source to a folder.
 
 mod archive;
-mod download;
+pub(crate) mod download;
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};

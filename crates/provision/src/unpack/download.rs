@@ -54,7 +54,7 @@ impl std::fmt::Display for Address {
     }
 }
 
-fn client() -> reqwest::Result<Client> {
+pub(crate) fn client() -> reqwest::Result<Client> {
     // Node's slim images have no CA store, so the public roots are added to the system's.
     let roots =
         webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().map(|der| Certificate::from_der(der));
@@ -68,7 +68,7 @@ fn client() -> reqwest::Result<Client> {
         .build()
 }
 
-fn explain(error: reqwest::Error) -> String {
+pub(crate) fn explain(error: reqwest::Error) -> String {
     match (error.is_timeout(), error.is_connect()) {
         (true, true) => format!("no DNS answer or connection within {CONNECT_TIMEOUT:?}"),
         (true, false) => format!("the server sent nothing for {READ_TIMEOUT:?}"),

@@ -3,5 +3,6 @@
 
 mod install;
 mod process_group;
+mod storage;
 mod support;
 mod unpack;

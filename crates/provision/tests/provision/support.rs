@@ -38,7 +38,8 @@ impl Server {
                 };
                 let kind = if path.ends_with('/') { "text/html" } else { "application/json" };
                 let head = format!(
-                    "HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
+                    "HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {}\r\n\
+                     ETag: \"1\"\r\nLast-Modified: Tue, 01 Jan 2019 00:00:00 GMT\r\nConnection: close\r\n\r\n",
                     body.len()
                 );
                 _ = stream.write_all(&[head.as_bytes(), &body].concat());

@@ -1,6 +1,7 @@
 //! Puts a failure briefly enough for a termination message.
 
 use candor_api::{Code, LastWords};
+use candor_provision::FetchError;
 use candor_provision::diagnosis::Cause;
 use candor_runtime::StartError;
 
@@ -19,13 +20,27 @@ impl Fault {
 
 impl From<StartError> for Fault {
     fn from(error: StartError) -> Self {
-        let message = format!("the function cannot start: {error}");
+        Self::of_start("function", error)
+    }
+}
+
+impl Fault {
+    pub(super) fn of_start(workload: &str, error: StartError) -> Self {
+        let message = format!("the {workload} cannot start: {error}");
         let words = match &error {
             StartError::Import { handler, explanation } => LastWords {
                 code: Code::ApplicationCrashed,
                 summary: format!("the handler {handler} cannot be loaded"),
                 evidence: error_first(explanation),
                 fix: "correct the code or its dependencies; `candor run` loads it on your machine"
+                    .to_owned(),
+            },
+            StartError::Load { what, explanation } => LastWords {
+                code: Code::ApplicationCrashed,
+                summary: format!("{what} cannot be loaded"),
+                evidence: error_first(explanation),
+                fix: "correct the model, or list the versions that saved it in a requirements.txt \
+                      beside it; `candor run` loads it on your machine"
                     .to_owned(),
             },
             StartError::Install(failure) => {
@@ -35,10 +50,19 @@ impl From<StartError> for Fault {
                 words.evidence.sort_by_key(|line| Cause::of_line(line) != Some(cause));
                 words
             }
-            StartError::Setting { .. } => split(Code::ApplicationCrashed, &message),
+            StartError::Setting { .. } | StartError::Unit { .. } => {
+                split(Code::ApplicationCrashed, &message)
+            }
             _ => split(Code::InitFailed, &error.to_string()),
         };
         Self { message, words: Box::new(words) }
+    }
+}
+
+impl From<FetchError> for Fault {
+    fn from(error: FetchError) -> Self {
+        let message = error.to_string();
+        Self { words: Box::new(split(Code::InitFailed, &message)), message }
     }
 }
 

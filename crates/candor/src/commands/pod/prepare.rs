@@ -51,13 +51,7 @@ impl Prepare {
                 "wait, as the volume catches up or a newer pod takes over; change code only through the Function",
             ));
         }
-        copy_self(&self.run_dir).map_err(|error| {
-            Fault::new(
-                Code::InitFailed,
-                format!("cannot copy Candor to {}: {error}", self.run_dir.display()),
-                "check that the volume is writable, and the node's free space",
-            )
-        })?;
+        leave_binary(&self.run_dir)?;
         let log = log();
         let report = |notice| log.notice(notice);
         Ok(unpack(&spec, &self.contract.code, &report).await.map_err(StartError::from)?)
@@ -70,6 +64,16 @@ fn read(file: &Path) -> Result<String, Fault> {
             Code::InitFailed,
             format!("cannot read {}: {error}", file.display()),
             "delete the function's ConfigMap, so that the operator makes it again",
+        )
+    })
+}
+
+pub(super) fn leave_binary(folder: &Path) -> Result<(), Fault> {
+    copy_self(folder).map_err(|error| {
+        Fault::new(
+            Code::InitFailed,
+            format!("cannot copy Candor to {}: {error}", folder.display()),
+            "check that the volume is writable, and the node's free space",
         )
     })
 }

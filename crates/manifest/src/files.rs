@@ -53,6 +53,15 @@ pub(crate) fn is_tooling(path: &Path, is_folder: bool) -> bool {
         || (is_folder && path.join("pyvenv.cfg").exists())
 }
 
+/// Whether a file is one in which people keep secrets.
+pub(crate) fn is_dotenv(file: &str) -> bool {
+    let name = file.rsplit('/').next().unwrap_or(file);
+    name == ".env"
+        || name
+            .strip_prefix(".env.")
+            .is_some_and(|rest| !matches!(rest, "example" | "sample" | "template"))
+}
+
 /// The project files and possible manifests in a folder and below, in the order of their names.
 pub(crate) fn find(folder: &Path) -> Result<Vec<PathBuf>, LoadError> {
     let is_wanted = |entry: &DirEntry| {

@@ -1,8 +1,10 @@
 //! Reads manifests into typed objects, with the line of every mistake.
 
+mod archive;
 mod diagnostic;
 mod files;
 mod loader;
+mod models;
 mod node;
 mod serverless;
 mod source;
@@ -16,6 +18,7 @@ use candor_api::Served;
 
 pub use diagnostic::Diagnostic;
 pub use files::is_ignored;
+pub use models::{MODEL_LABEL, ShipError, ship_models};
 
 /// What the variables of a `serverless.yml` can refer to.
 #[derive(Clone, Default)]

@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::files::{self, MAX_FILE, PROJECT_FILES};
 use crate::node::{Node, Span};
 use crate::source::{self, Source};
-use crate::{Diagnostic, Document, LoadError, Loaded, Options, serverless, yaml};
+use crate::{Diagnostic, Document, LoadError, Loaded, Options, models, serverless, yaml};
 
 /// Owners are named by uid, so a copied object would be collected as soon as it was made.
 const SET_BY_SERVER: [&str; 9] = [
@@ -208,6 +208,9 @@ impl<'a> Loader<'a> {
             ));
             let warning = source.diagnose(span, problem);
             self.targets.push(Target { namespace: identity.namespace.clone(), function, warning });
+        }
+        if let Some(Served::SeldonDeployment(model)) = &served {
+            problems.extend(models::check_files(model, &source.path));
         }
         problems.extend(self.register(identity, source, node.span));
         self.loaded.documents.push(Document {

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Number, Value};
 
 use super::{PayloadLog, Provider, UnitStep};
+use crate::FieldPath;
 use crate::decode::non_empty;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -66,6 +67,13 @@ impl Unit {
     /// This unit and all below it, parents first.
     pub fn all(&self) -> Vec<&Self> {
         std::iter::once(self).chain(self.children.iter().flat_map(Self::all)).collect()
+    }
+
+    /// As [`all`](Self::all), each with its path, given that of this unit.
+    pub fn located(&self, path: FieldPath) -> Vec<(FieldPath, &Self)> {
+        let children = self.children.iter().enumerate();
+        let below = children.flat_map(|(index, it)| it.located(path.key("children").index(index)));
+        std::iter::once((path.clone(), self)).chain(below).collect()
     }
 
     /// The prepackaged server that it names, such as `SKLEARN_SERVER`.

@@ -6,8 +6,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use candor_api::Kind;
 use candor_runtime::{Sender, event_headers};
-use http::Response;
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderValue, Response, Uri};
 use k8s_openapi::api::core::v1::Service;
+use kube::api::DynamicObject;
 use kube::{Api, Client};
 use tokio::time::{Instant, sleep};
 
@@ -25,6 +27,7 @@ Examples:
   candor call orders
   candor call orders -d '{\"item\": 7}'
   candor call fn/thumbnail -d @photo.png > small.png
+  candor call sdep/iris -d '{\"data\": {\"ndarray\": [[5.1, 3.5, 1.4, 0.2]]}}'
 
 Prints the answer's body. Exits with 1 unless its status is 2xx.")]
 #[group(skip)]
@@ -41,6 +44,12 @@ pub(crate) struct Call {
 impl Call {
     pub(crate) async fn run(self, cluster: &Cluster) -> Result<(), Failure> {
         let body = self.data.map(read_data).transpose()?;
+        if self.target.kind == Kind::SeldonDeployment && body.is_none() {
+            return Err(Failure::unable(format!(
+                "{} needs data to predict from\n  hint: add -d '{{\"data\": {{\"ndarray\": [[1, 2]]}}}}', or -d @FILE",
+                self.target
+            )));
+        }
         let client = cluster.connect_without_retries().await?;
         let response = send(&client, self.target.clone(), body).await?;
         let body = response.body();
@@ -88,11 +97,13 @@ async fn send(
         target = Target::new(Kind::Function, function);
         object = target.get(client).await?;
     }
-    let service = cluster::children(&object).find(|(kind, _)| *kind == "Service");
-    let service = service.map_or(target.name.as_str(), |(_, name)| name);
+    let route = match target.kind {
+        Kind::SeldonDeployment => Route::to_model(&target, &object)?,
+        _ => Route::to_function(&target, &object, body.as_deref().unwrap_or_default()),
+    };
     let deadline = Instant::now() + ENDPOINT_LAG;
     loop {
-        let attempt = attempt(client, service, body.clone()).await;
+        let attempt = attempt(client, &route, body.clone()).await;
         if let Some(response) = attempt.map_err(|error| failed(format!("call {target}"), &error))? {
             return Ok(response);
         }
@@ -109,20 +120,55 @@ async fn send(
     }
 }
 
+/// Where a call goes, and what it says of its body.
+struct Route {
+    service: String,
+    /// Without one, the Service's first.
+    port: Option<i32>,
+    path: String,
+    headers: HeaderMap,
+}
+
+impl Route {
+    fn to_function(target: &Target, function: &DynamicObject, body: &[u8]) -> Self {
+        let service = cluster::children(function).find(|(kind, _)| *kind == "Service");
+        Self {
+            service: service.map_or(target.name.as_str(), |(_, name)| name).to_owned(),
+            port: None,
+            path: String::new(),
+            headers: event_headers(Sender::CommandLine, body),
+        }
+    }
+
+    /// The status's address has the path that suits the model's protocol.
+    fn to_model(target: &Target, model: &DynamicObject) -> Result<Self, Failure> {
+        let url = model.data["status"]["url"].as_str().and_then(|url| url.parse::<Uri>().ok());
+        let Some(url) = url else {
+            let cause = State::of(model).explanation();
+            return Err(Failure::workload(format!("{target} has no address: {cause}")));
+        };
+        let json = HeaderValue::from_static("application/json");
+        Ok(Self {
+            service: url.host().and_then(|host| host.split('.').next()).unwrap_or_default().into(),
+            port: url.port_u16().map(i32::from),
+            path: url.path().trim_start_matches('/').to_owned(),
+            headers: HeaderMap::from_iter([(CONTENT_TYPE, json)]),
+        })
+    }
+}
+
 /// None if there was nowhere to send the request, so that it is safe to try again.
 async fn attempt(
     client: &Client,
-    service: &str,
+    route: &Route,
     body: Option<Bytes>,
 ) -> kube::Result<Option<Response<Bytes>>> {
-    let found = Api::<Service>::default_namespaced(client.clone()).get_opt(service).await?;
-    let Some(port) = found.and_then(|found| found.spec?.ports?.into_iter().next()) else {
+    let found = Api::<Service>::default_namespaced(client.clone()).get_opt(&route.service).await?;
+    let Some(first) = found.and_then(|found| found.spec?.ports?.into_iter().next()) else {
         return Ok(None);
     };
-    let headers = event_headers(Sender::CommandLine, body.as_deref().unwrap_or_default());
-    match cluster::proxy(client, &format!("services/{service}:{}", port.port), "", headers, body)
-        .await
-    {
+    let destination = format!("services/{}:{}", route.service, route.port.unwrap_or(first.port));
+    match cluster::proxy(client, &destination, &route.path, route.headers.clone(), body).await {
         Err(kube::Error::Api(status)) if status.message.starts_with("no endpoints available") => {
             Ok(None)
         }

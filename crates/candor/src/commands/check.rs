@@ -1,6 +1,6 @@
 //! `candor check`: finds the mistakes in manifests, without a cluster.
 
-use candor_manifest::Loaded;
+use candor_manifest::{Loaded, ship_models};
 use serde_json::json;
 
 use crate::failure::Failure;
@@ -35,7 +35,7 @@ impl Check {
     pub(crate) fn run(self) -> Result<(), Failure> {
         match self.output {
             None => output::result(summary(&self.input.load()?)),
-            Some(Format::Yaml) => output::data(yaml(&self.input.load()?)?),
+            Some(Format::Yaml) => output::data(yaml(self.input.load()?)?),
             Some(Format::Json) => {
                 let loaded = self.input.read()?;
                 let report =
@@ -63,9 +63,9 @@ fn summary(loaded: &Loaded) -> String {
     summary
 }
 
-fn yaml(loaded: &Loaded) -> Result<String, Failure> {
-    let documents =
-        loaded.documents.iter().map(|document| serde_saphyr::to_string(&document.value));
+fn yaml(loaded: Loaded) -> Result<String, Failure> {
+    let documents = ship_models(loaded.documents).map_err(Failure::workload)?;
+    let documents = documents.iter().map(|document| serde_saphyr::to_string(&document.value));
     let documents = documents.collect::<Result<Vec<_>, _>>();
     Ok(documents
         .map_err(|error| Failure::unable(format!("cannot write the objects as YAML: {error}")))?

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use candor_manifest::ship_models;
+
 use crate::cluster::Cluster;
 use crate::delivery::{self, Ending, Plan};
 use crate::failure::Failure;
@@ -34,7 +36,7 @@ pub(crate) struct Deploy {
 
 impl Deploy {
     pub(crate) async fn run(self) -> Result<(), Failure> {
-        let documents = self.input.load()?.documents;
+        let documents = ship_models(self.input.load()?.documents).map_err(Failure::workload)?;
         documents
             .iter()
             .filter_map(|document| document.served.as_ref())

@@ -13,20 +13,22 @@ const MAX_NAME_LENGTH: usize = 63;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  candor init python greeter && candor run greeter")]
 pub(crate) struct Init {
-    /// The language of the function
-    language: Language,
+    /// A function in Python or Node, or a model in Python
+    #[arg(value_name = "KIND")]
+    project: Project,
     /// The folder to write to, created if it is missing. No file in it is overwritten
     #[arg(value_name = "DIR")]
     folder: PathBuf,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Language {
+enum Project {
     Python,
     Node,
+    Model,
 }
 
-impl Language {
+impl Project {
     /// The name and text of each file.
     fn templates(self) -> [(&'static str, &'static str); 3] {
         match self {
@@ -40,14 +42,36 @@ impl Language {
                 ("handler.js", include_str!("../../templates/node/handler.js")),
                 ("package.json", include_str!("../../templates/node/package.json")),
             ],
+            Self::Model => [
+                ("model.yaml", include_str!("../../templates/model/model.yaml")),
+                ("model/Model.py", include_str!("../../templates/model/model/Model.py")),
+                (
+                    "model/requirements.txt",
+                    include_str!("../../templates/model/model/requirements.txt"),
+                ),
+            ],
+        }
+    }
+
+    /// What it is called, and the arguments with which curl calls it.
+    fn trial(self, name: &str) -> (&'static str, String) {
+        match self {
+            Self::Python | Self::Node => {
+                ("function", "http://127.0.0.1:8080/functions/hello".into())
+            }
+            Self::Model => {
+                let data = r#"--json '{"data": {"ndarray": [[1, 2, 3]]}}'"#;
+                let path = format!("seldon/default/{name}/api/v1.0/predictions");
+                ("model", format!("{data} http://127.0.0.1:8080/{path}"))
+            }
         }
     }
 }
 
 impl Init {
     pub(crate) fn run(self) -> Result<(), Failure> {
-        let Self { language, folder } = self;
-        let templates = language.templates();
+        let Self { project, folder } = self;
+        let templates = project.templates();
         let names = templates.map(|(name, _)| name);
 
         // Resolving gives `.` and `..` a name.
@@ -60,15 +84,17 @@ impl Init {
         for (name, template) in templates {
             let path = folder.join(name);
             let text = template.replace("{{service}}", &service);
-            File::create_new(&path)
+            fs::create_dir_all(path.parent().unwrap_or(&folder))
+                .and_then(|()| File::create_new(&path))
                 .and_then(|mut file| file.write_all(text.as_bytes()))
                 .map_err(|error| cannot_create(&path, &error))?;
         }
 
+        let (noun, call) = project.trial(&service);
         output::progress(format!(
             "Wrote {} in {}\n\n\
-             Serve the function:\n  candor run {}\n\
-             Then call it from another terminal:\n  curl http://127.0.0.1:8080/functions/hello",
+             Serve the {noun}:\n  candor run {}\n\
+             Then call it from another terminal:\n  curl {call}",
             names.join(", "),
             folder.display(),
             shell_argument(&folder.to_string_lossy()),

@@ -1,6 +1,7 @@
 //! The one path by which objects reach a cluster: plan, apply, prune, wait and report.
 
 mod apply;
+mod model_files;
 mod ownership;
 mod plan;
 mod prune;
@@ -10,6 +11,7 @@ mod workload;
 
 use std::time::Duration;
 
+use candor_api::Kind;
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::Client;
 use serde_json::json;
@@ -51,7 +53,15 @@ pub(crate) async fn deliver(client: &Client, plan: &Plan, ending: Ending) -> Res
     let applied = apply_all(client, plan).await;
     // A route that was taken out of the project closes even if something else was refused.
     match (applied, prune(client, plan).await) {
-        (Ok(applied), Ok(removed)) => finish(client, applied, &removed, ending).await,
+        (Ok(applied), Ok(removed)) => {
+            let models = model_files::models(&applied);
+            finish(client, applied, &removed, ending).await?;
+            // Without a wait, pods that read the earlier files may still be serving.
+            for model in models.iter().filter(|_| !ending.timeout.is_zero()) {
+                model_files::prune(client, model).await;
+            }
+            Ok(())
+        }
         (Err(first), Err(second)) => {
             first.report();
             Err(second)
@@ -69,6 +79,9 @@ async fn apply_all(client: &Client, plan: &Plan) -> Result<Vec<Applied>, Failure
             .buffered(CONCURRENCY);
         while let Some(object) = writes.try_next().await? {
             output::progress(format!("{object} {}", object.change));
+            if object.kind == Some(Kind::SeldonDeployment) {
+                model_files::adopt(client, plan, &object.object).await?;
+            }
             applied.push(object);
         }
     }

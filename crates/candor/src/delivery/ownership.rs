@@ -21,8 +21,9 @@ pub(super) fn take_over(
         let wrote_spec =
             entry.fields_v1.as_ref().is_some_and(|fields| fields.0.get("f:spec").is_some());
         let is_writer = MANIFEST_WRITERS.contains(&entry.manager.as_deref().unwrap_or_default());
+        // Every version of a served kind has the same fields.
         entry.subresource.as_deref().unwrap_or_default().is_empty()
-            && entry.api_version.as_deref() == Some(api_version)
+            && (is_served || entry.api_version.as_deref() == Some(api_version))
             && (is_writer || (is_served && wrote_spec))
     });
     if taken.iter().all(is_ours) {
@@ -36,6 +37,7 @@ pub(super) fn take_over(
     kept.push(ManagedFieldsEntry {
         manager: Some(FIELD_MANAGER.into()),
         operation: Some("Apply".into()),
+        api_version: Some(api_version.into()),
         fields_v1: Some(FieldsV1(fields)),
         ..taken.into_iter().next()?
     });

@@ -1,20 +1,19 @@
-//! Zips a project's files, so that the same files always give the same bytes.
+//! Chooses a project's files, and zips them.
 
 use std::collections::HashMap;
 use std::fmt::Display;
-use std::io::{Cursor, Read, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::io::{Cursor, Read};
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use candor_api::{Problem, checksum, quoted};
 use globset::{GlobBuilder, GlobMatcher};
 use walkdir::WalkDir;
+use zip::ZipArchive;
 use zip::result::ZipError;
-use zip::write::SimpleFileOptions;
-use zip::{CompressionMethod, DateTime, ZipArchive, ZipWriter};
 
 use super::{Report, error, warning};
+use crate::archive::{self, Entry};
 use crate::files::{self, MAX_FILE, NODE_MODULES, PROJECT_FILES};
 use crate::node::{Node, Span};
 use crate::source;
@@ -87,7 +86,7 @@ impl<'a> Packager<'a> {
                 None => pack(folder, &rules(&scopes, report)),
             };
             let package = package.map_err(|problem| report.at(at, problem)).ok()?;
-            for file in package.files().filter(|file| is_dotenv(file)) {
+            for file in package.files().filter(|file| files::is_dotenv(file)) {
                 let message = format!(
                     "{} is shipped with the code, where anyone who may read the Function can read it",
                     quoted(file)
@@ -102,14 +101,6 @@ impl<'a> Packager<'a> {
         };
         self.built.entry(own.map(|own| own.span)).or_insert_with(build).as_ref()
     }
-}
-
-fn is_dotenv(file: &str) -> bool {
-    let name = file.rsplit('/').next().unwrap_or(file);
-    name == ".env"
-        || name
-            .strip_prefix(".env.")
-            .is_some_and(|rest| !matches!(rest, "example" | "sample" | "template"))
 }
 
 fn unreadable(name: impl Display, cause: impl Display) -> Problem {
@@ -204,24 +195,12 @@ fn pack(folder: &Path, rules: &[Rule]) -> Result<Package, Problem> {
     // Everything is read first, so that a project past the limit is refused before any slow compression.
     for name in select(folder, rules)? {
         let path = folder.join(&name);
-        let failed = |cause| unreadable(path.display(), cause);
-        let is_executable = path.metadata().map_err(failed)?.permissions().mode() & 0o100 != 0;
-        let bytes = files::read(&path, room).map_err(failed)?;
-        room = room.checked_sub(bytes.len()).ok_or_else(too_large)?;
-        let name =
-            name.to_str().ok_or_else(|| unreadable(path.display(), "its name is not UTF-8"))?;
-        contents.push((name.to_owned(), if is_executable { 0o755 } else { 0o644 }, bytes));
+        let entry =
+            Entry::read(&path, &name, room).map_err(|cause| unreadable(path.display(), cause))?;
+        room = room.checked_sub(entry.bytes.len()).ok_or_else(too_large)?;
+        contents.push(entry);
     }
-    let write = || {
-        let options = SimpleFileOptions::default()
-            .compression_method(CompressionMethod::Deflated)
-            .last_modified_time(DateTime::default());
-        let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
-        for (name, mode, bytes) in contents {
-            zip.start_file(name, options.unix_permissions(mode))?;
-            zip.write_all(&bytes)?;
-        }
-        Package::new(zip.finish()?.into_inner())
-    };
-    write().map_err(|cause| unreadable(folder.display(), cause))
+    archive::zip(contents)
+        .and_then(Package::new)
+        .map_err(|cause| unreadable(folder.display(), cause))
 }

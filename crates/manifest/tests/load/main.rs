@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod manifests;
+mod models;
 mod projects;
 mod properties;
 

@@ -136,7 +136,7 @@ impl SeldonDeploymentSpec {
     fn check_transport(&self, problems: &mut Vec<Problem>) {
         let mut chosen = self.transport.as_deref();
         for (path, predictor) in self.located() {
-            for (path, unit) in units::located(&predictor.graph, path.key("graph")) {
+            for (path, unit) in predictor.graph.located(path.key("graph")) {
                 let Some(written) = unit.endpoint.r#type.as_deref() else { continue };
                 let path = path.key("endpoint").key("type");
                 if let Some(problem) = one_of(path.clone(), written, &["REST", "GRPC"]) {

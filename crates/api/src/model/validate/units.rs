@@ -30,13 +30,6 @@ pub(super) fn depth(unit: &Unit) -> usize {
     1 + unit.children.iter().map(depth).max().unwrap_or_default()
 }
 
-/// A unit and all below it, each with its path.
-pub(super) fn located(unit: &Unit, path: FieldPath) -> Vec<(FieldPath, &Unit)> {
-    let children = unit.children.iter().enumerate();
-    let below = children.flat_map(|(index, it)| located(it, path.key("children").index(index)));
-    std::iter::once((path.clone(), unit)).chain(below).collect()
-}
-
 pub(super) fn check(
     spec: &SeldonDeploymentSpec,
     predictor: &Predictor,
@@ -47,7 +40,7 @@ pub(super) fn check(
         return problems.push(absent(path.key("graph"), "give it a unit, with a `name`"));
     }
     let mut seen = BTreeSet::new();
-    for (path, unit) in located(&predictor.graph, path.key("graph")) {
+    for (path, unit) in predictor.graph.located(path.key("graph")) {
         if unit.name.is_empty() {
             problems.push(absent(path.key("name"), "name the unit after its container"));
         } else if !seen.insert(&unit.name) {

@@ -1,6 +1,8 @@
-//! Many functions on one port, with their triggers, replaceable while they serve.
+//! Many functions and models on one port, with triggers, replaceable while they serve.
 
 mod cron;
+mod hosted;
+mod models;
 mod routes;
 
 use std::collections::BTreeMap;
@@ -13,6 +15,8 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+use self::models::Models;
+pub use self::models::{Files, Model, ModelError, Predictor, Supply};
 pub use self::routes::{Access, Route};
 use self::routes::{Front, Table, survivors};
 use crate::function::{Function, Launch, StartError};
@@ -54,10 +58,11 @@ pub struct Site {
     schedules: Vec<CronJobTriggerSpec>,
     timers: JoinSet<()>,
     endings: JoinSet<()>,
+    models: Models,
 }
 
 impl Site {
-    /// `log_for` gives the log of the function with a given name.
+    /// `log_for` gives the log of the function or unit with a given name.
     pub fn new(port: u16, log_for: impl Fn(&str) -> Log + Send + Sync + 'static) -> Self {
         Self {
             port,
@@ -69,6 +74,7 @@ impl Site {
             schedules: Vec::new(),
             timers: JoinSet::new(),
             endings: JoinSet::new(),
+            models: Models::default(),
         }
     }
 
@@ -112,6 +118,19 @@ impl Site {
         changes
     }
 
+    /// Does for models what [`Self::apply`] does for functions. It tells, by name, what became of
+    /// each that was new or had changed.
+    pub async fn apply_models(
+        &mut self,
+        models: Vec<Model>,
+    ) -> Vec<(String, Result<(), ModelError>)> {
+        self.models.apply(models, &self.log_for).await
+    }
+
+    pub fn served_models(&self) -> Vec<Model> {
+        self.models.served()
+    }
+
     /// The functions that are running, with their triggers.
     pub fn served(&self) -> Plan {
         let is_served = |route: &&Route| self.serving.contains_key(&route.trigger.function_name);
@@ -142,8 +161,11 @@ impl Site {
         log: Log,
         stop: S,
     ) -> impl Future<Output = ()> + use<S> {
-        let front =
-            Arc::new(Front { table: self.table.subscribe(), metrics: Arc::clone(&self.metrics) });
+        let front = Arc::new(Front {
+            table: self.table.subscribe(),
+            hosted: self.models.hosted.subscribe(),
+            metrics: Arc::clone(&self.metrics),
+        });
         async move { server::serve(listener, front, &log, stop).await }
     }
 
@@ -152,6 +174,7 @@ impl Site {
         self.timers.shutdown().await;
         self.serving.clear();
         self.table.send_replace(Arc::default());
+        self.models.stop().await;
         while self.endings.join_next().await.is_some() {}
     }
 

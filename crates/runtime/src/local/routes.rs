@@ -7,6 +7,7 @@ use candor_api::HttpTriggerSpec;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use tokio::sync::watch;
 
+use super::hosted::Hosted;
 use crate::function::{ANY, Function, Mount, preflight};
 use crate::htpasswd::Htpasswd;
 use crate::metrics::Metrics;
@@ -99,10 +100,11 @@ impl Table {
         )
     }
 
-    fn not_found(&self) -> Response {
+    fn not_found(&self, hosted: Option<&Hosted>) -> Response {
         let names = self.functions.keys().map(|name| format!("\n  {FUNCTIONS}{name}"));
         let paths = self.routes.iter().map(|(_, route)| format!("\n  {}", route.trigger.path()));
-        let served: String = names.chain(paths).collect();
+        let models = hosted.into_iter().flat_map(Hosted::prefixes).map(|it| format!("\n  {it}"));
+        let served: String = names.chain(paths).chain(models).collect();
         plain(StatusCode::NOT_FOUND, format!("Nothing is served here. These paths are:{served}\n"))
     }
 
@@ -166,10 +168,13 @@ fn text_of(headers: &HeaderMap, name: header::HeaderName) -> &str {
 
 pub(super) struct Front {
     pub(super) table: watch::Receiver<Arc<Table>>,
+    pub(super) hosted: watch::Receiver<Option<Arc<Hosted>>>,
     pub(super) metrics: Arc<Metrics>,
 }
 
 impl Responder for Front {
+    const SPEAKS_HTTP2: bool = true;
+
     async fn respond(&self, request: Request, peer: &str) -> Response {
         // Holding the table keeps its functions running until this request has its answer.
         let table = Arc::clone(&self.table.borrow());
@@ -183,10 +188,16 @@ impl Responder for Front {
             _ => {}
         }
         let host = text_of(request.headers(), header::HOST).split(':').next().unwrap_or_default();
+        let hosted = self.hosted.borrow().clone();
+        if let Some(hosted) = &hosted
+            && let Some(claim) = hosted.claim(&request, || table.by_trigger(path, host).is_none())
+        {
+            return Box::pin(hosted.respond(claim, request)).await;
+        }
         match table.by_trigger(path, host) {
             // Boxed, to keep the state of every other request small.
             Some(route) => Box::pin(table.follow(route, request, peer)).await,
-            None => table.not_found(),
+            None => table.not_found(hosted.as_deref()),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod environment;
 mod plan;
+mod units;
 mod watcher;
 
 use std::collections::BTreeSet;
@@ -9,10 +10,13 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use candor_manifest::Loaded;
-use candor_runtime::local::{Access, Plan, Site};
+use candor_runtime::local::{Access, Change, Model, Plan, Site};
+use candor_runtime::model::prediction_path;
 use candor_runtime::{Line, Log, listen};
 use tokio::sync::oneshot;
 
+use self::plan::Planned;
+use self::units::UnitFlag;
 use self::watcher::Watcher;
 use crate::failure::Failure;
 use crate::input::Input;
@@ -28,6 +32,10 @@ pub(crate) struct Run {
     /// Where to serve. Port 0 takes any free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080", value_parser = parse_address)]
     listen: SocketAddr,
+
+    /// What answers for a model's unit: http://HOST:PORT, grpc://HOST:PORT or FILE.py
+    #[arg(long = "unit", value_name = "[PREDICTOR/]NAME=URL|FILE")]
+    units: Vec<UnitFlag>,
 }
 
 impl Run {
@@ -46,13 +54,14 @@ impl Run {
         let mut session = Session {
             site: Site::new(address.port(), function_log),
             address,
+            units: self.units,
             warned: BTreeSet::new(),
             announced: BTreeSet::new(),
             is_serving: false,
         };
         let started = tokio::select! {
             started = session.load(&self.input, Some(loaded), &mut watcher) => started,
-            () = signals.next() => Err(Failure::unable("interrupted before the functions had started")),
+            () = signals.next() => Err(Failure::unable("interrupted before everything had started")),
         };
         if let Err(failure) = started {
             session.site.stop().await;
@@ -78,6 +87,7 @@ impl Run {
 struct Session {
     site: Site,
     address: SocketAddr,
+    units: Vec<UnitFlag>,
     /// The warnings and addresses of the last load, which a reload does not repeat.
     warned: BTreeSet<String>,
     announced: BTreeSet<String>,
@@ -94,42 +104,48 @@ impl Session {
         watcher: &mut Watcher,
     ) -> Result<(), Failure> {
         loop {
-            let attempt = async {
-                match loaded.take() {
-                    Some(loaded) => self.apply(&loaded).await,
-                    None => self.apply(&reread(input.clone()).await?).await,
-                }
+            let loaded = match loaded.take() {
+                Some(loaded) => loaded,
+                None => tokio::select! {
+                    loaded = reread(input.clone()) => loaded?,
+                    file = watcher.changed() => {
+                        mention(file);
+                        continue;
+                    }
+                },
             };
+            let planned = plan::plan(&loaded.documents, &self.units).map_err(Failure::workload)?;
+            watcher.watch_models(&planned.model_paths);
             tokio::select! {
-                outcome = attempt => return outcome,
+                outcome = self.apply(planned) => return outcome,
                 file = watcher.changed() => mention(file),
             }
         }
     }
 
-    async fn apply(&mut self, loaded: &Loaded) -> Result<(), Failure> {
-        let (plan, warnings) = plan::plan(&loaded.documents).map_err(Failure::workload)?;
-        news(&mut self.warned, warnings).for_each(output::warning);
+    async fn apply(&mut self, planned: Planned) -> Result<(), Failure> {
+        news(&mut self.warned, planned.warnings).for_each(output::warning);
 
-        let mut failures = Vec::new();
-        for change in self.site.apply(plan).await {
-            match change.outcome {
-                Ok(()) if self.is_serving => {
-                    output::progress(format!("Reloaded function/{}", change.name))
-                }
-                Ok(()) => {}
-                Err(error) => {
-                    let text = format!("function/{} cannot start: {error}", change.name);
-                    failures.push(if error.is_workload_fault() {
-                        Failure::workload(text)
-                    } else {
-                        Failure::unable(text)
-                    });
-                }
+        let (mut failures, is_reload) = (Vec::new(), self.is_serving);
+        let mut note = |what: String, outcome: Result<(), (bool, String)>| match outcome {
+            Ok(()) if is_reload => output::progress(format!("Reloaded {what}")),
+            Ok(()) => {}
+            Err((is_workload_fault, error)) => {
+                let failure = if is_workload_fault { Failure::workload } else { Failure::unable };
+                failures.push(failure(format!("{what} cannot start: {error}")));
             }
+        };
+        for Change { name, outcome } in self.site.apply(planned.functions).await {
+            let outcome = outcome.map_err(|error| (error.is_workload_fault(), error.to_string()));
+            note(format!("function/{name}"), outcome);
+        }
+        for (name, outcome) in self.site.apply_models(planned.models).await {
+            let outcome = outcome.map_err(|error| (error.is_workload_fault(), error.to_string()));
+            note(format!("seldondeployment/{name}"), outcome);
         }
         if self.is_serving || failures.is_empty() {
-            let addresses = describe(&self.site.served(), self.address);
+            let mut addresses = describe(&self.site.served(), self.address);
+            addresses.extend(self.site.served_models().iter().map(|it| locate(it, self.address)));
             news(&mut self.announced, addresses).for_each(output::announce);
             self.is_serving = true;
         }
@@ -193,6 +209,12 @@ fn describe(plan: &Plan, address: SocketAddr) -> Vec<String> {
     let mut lines: Vec<_> = functions.chain(routes).chain(schedules).collect();
     lines.sort_by_key(|(name, _)| *name);
     lines.into_iter().map(|(name, way)| format!("function/{name}  {way}")).collect()
+}
+
+fn locate(Model { namespace, name, predictors }: &Model, address: SocketAddr) -> String {
+    let protocol = predictors.first().map(|it| it.graph.protocol).unwrap_or_default();
+    let path = prediction_path(protocol);
+    format!("seldondeployment/{name}  http://{address}/seldon/{namespace}/{name}{path}")
 }
 
 fn function_log(name: &str) -> Log {

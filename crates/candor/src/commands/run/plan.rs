@@ -1,19 +1,31 @@
 //! Turns the input into what this machine can serve, and says what it leaves out.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use candor_api::{Function, HttpTrigger, Served};
 use candor_manifest::Document;
 use candor_runtime::Htpasswd;
-use candor_runtime::local::{Access, Definition, Plan, Route};
+use candor_runtime::local::{Access, Definition, Model, Plan, Route};
 
 use super::environment::{Source, Sources};
+use super::units::{UnitFlag, Units};
 
-/// Gives the plan with its warnings, or the reason why there is none.
-pub(super) fn plan(documents: &[Document]) -> Result<(Plan, Vec<String>), String> {
+pub(super) struct Planned {
+    pub(super) functions: Plan,
+    pub(super) models: Vec<Model>,
+    /// The files and folders that the models are loaded from.
+    pub(super) model_paths: Vec<PathBuf>,
+    pub(super) warnings: Vec<String>,
+}
+
+/// Gives the plan, or the reason why there is none.
+pub(super) fn plan(documents: &[Document], flags: &[UnitFlag]) -> Result<Planned, String> {
     let sources = Sources(documents);
-    let (mut plan, mut warnings) = (Plan::default(), Vec::new());
+    let mut units = Units::new(&sources, flags);
+    let models = units.plan()?;
+    let (mut plan, mut warnings) = (Plan::default(), units.warnings);
     for served in documents.iter().filter_map(|document| document.served.as_ref()) {
         match served {
             Served::Function(function) => {
@@ -33,16 +45,16 @@ pub(super) fn plan(documents: &[Document]) -> Result<(Plan, Vec<String>), String
             twin.name
         ));
     }
-    if plan.functions.is_empty() {
+    if plan.functions.is_empty() && models.is_empty() {
         let reasons: String = warnings.iter().map(|warning| format!("\n{warning}")).collect();
         return Err(format!(
-            "the input holds no function to run; `candor init python DIR` writes one{reasons}"
+            "the input holds no function or model to run; `candor init python DIR` writes one{reasons}"
         ));
     }
     // The loader has warned of triggers whose function is elsewhere.
     plan.routes.retain(|route| names.contains(&route.trigger.function_name));
     plan.schedules.retain(|schedule| names.contains(&schedule.function_name));
-    Ok((plan, warnings))
+    Ok(Planned { functions: plan, models, model_paths: units.paths, warnings })
 }
 
 fn define(

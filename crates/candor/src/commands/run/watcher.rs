@@ -20,6 +20,8 @@ type Roots = BTreeSet<PathBuf>;
 pub(super) struct Watcher {
     /// The input's paths, made absolute.
     paths: Vec<PathBuf>,
+    /// Those of the models that the input names.
+    models: Vec<PathBuf>,
     working_dir: Option<PathBuf>,
     roots: Roots,
     watching: Option<RecommendedWatcher>,
@@ -45,6 +47,7 @@ impl Watcher {
         let mut watcher = Self {
             // A path that cannot be found is the loader's to report.
             paths: watched.iter().filter_map(|path| std::path::absolute(path).ok()).collect(),
+            models: Vec::new(),
             working_dir: std::env::current_dir().ok(),
             roots: Roots::new(),
             watching: None,
@@ -55,6 +58,14 @@ impl Watcher {
         };
         watcher.renew();
         watcher
+    }
+
+    /// Watches these too, in place of the last ones, if the input can be read again.
+    pub(super) fn watch_models(&mut self, paths: &[PathBuf]) {
+        if !self.paths.is_empty() {
+            self.models = paths.iter().flat_map(std::path::absolute).collect();
+            self.renew();
+        }
     }
 
     /// Waits for a burst of changes, and returns the last file in it. Cancelling loses none.
@@ -73,7 +84,7 @@ impl Watcher {
 
     /// Watches afresh, if the roots are no longer those that are watched.
     fn renew(&mut self) {
-        let roots = self.paths.iter().flat_map(|path| roots(path)).collect();
+        let roots = self.paths.iter().chain(&self.models).flat_map(|path| roots(path)).collect();
         if !std::mem::take(&mut self.is_stale) && roots == self.roots {
             return;
         }
@@ -172,7 +183,7 @@ fn is_input(file: &Path, roots: &Roots) -> bool {
 }
 
 /// A reload writes to the log, so a log kept in the project would reload it for ever.
-fn is_log(file: &Path) -> bool {
+pub(super) fn is_log(file: &Path) -> bool {
     let identity =
         |path: &Path| path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()));
     let is_ours =

@@ -171,8 +171,13 @@ impl Sink {
             .header("ce-id", unique_id())
             .header("ce-type", format!("io.seldon.serving.{kind}"))
             .header("ce-time", time.to_string());
-        let delivery = async { request.send().await?.error_for_status()?.bytes().await };
-        delivery.await.map(drop).map_err(|error| with_causes(&error.without_url()))
+        let delivery = async {
+            let mut reply = request.send().await?.error_for_status()?;
+            // Read to its end, so that the connection can be used again.
+            while reply.chunk().await?.is_some() {}
+            Ok(())
+        };
+        delivery.await.map_err(|error: reqwest::Error| with_causes(&error.without_url()))
     }
 
     /// Only once: the metric tells the rest.

@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod bottle;
+mod graphs;
 mod lifecycle;
 mod node;
 mod python;

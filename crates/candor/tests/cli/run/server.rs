@@ -66,7 +66,18 @@ impl Project {
     }
 
     pub(crate) fn serve_logging_to(self, log: Stdio) -> Server {
-        let mut child = self.command().stdout(Stdio::piped()).stderr(log).spawn().unwrap();
+        let command = self.command();
+        self.launch(command, log)
+    }
+
+    /// Serves by a [`Self::command`] that has been added to.
+    pub(crate) fn serve_by(self, command: Command) -> Server {
+        let log = fs::File::create(self.scratch("log")).unwrap();
+        self.launch(command, log.into())
+    }
+
+    fn launch(self, mut command: Command, log: Stdio) -> Server {
+        let mut child = command.stdout(Stdio::piped()).stderr(log).spawn().unwrap();
         // The pipe closes after one line, as it does for `candor run | head -1`.
         let line = BufReader::new(child.stdout.take().unwrap()).lines().next();
         let mut server = Server::new(self, child);

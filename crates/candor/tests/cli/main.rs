@@ -3,5 +3,6 @@
 mod check;
 mod commands;
 mod init;
+mod native;
 mod pod;
 mod run;

@@ -2,6 +2,7 @@
 
 mod call;
 mod packages;
+mod pod;
 mod settings;
 
 use std::path::Path;
@@ -15,8 +16,10 @@ use candor_provision::{Interpreter, cache_dir};
 use http::StatusCode;
 use serde_json::json;
 
+pub use self::pod::{Loaded, Pod};
 use self::settings::Settings;
 use crate::StartError;
+use crate::grpc::{Kind, to_json};
 use crate::launcher::{Launcher, PYTHON_MODEL};
 use crate::log::{Log, relative};
 use crate::model::exchange::{Answer, Endpoint, Exchange, Fault, Operation, Payload};
@@ -36,7 +39,6 @@ const LIMITS: Limits = Limits {
 
 /// A loaded model. Once it is dropped, its worker finishes its calls and is stopped.
 pub(crate) struct Model {
-    name: String,
     pool: Pool,
 }
 
@@ -85,13 +87,13 @@ impl Model {
         };
         let pool =
             started.map_err(|why| StartError::Load { what, explanation: relative(&why, &code) })?;
-        Ok(Self { name: node.name.clone(), pool })
+        Ok(Self { pool })
     }
 
     /// The model's own metrics, in Prometheus's text format.
     pub(crate) async fn metrics(&self) -> Result<Bytes, Fault> {
         let outcome = self.pool.call(call::metrics()).await;
-        Ok(call::decode(outcome).map_err(|fault| fault.in_unit(&self.name))?.bytes)
+        Ok(call::decode(outcome)?.bytes)
     }
 
     /// Resolves once this model has been dropped and its worker is gone.
@@ -101,6 +103,12 @@ impl Model {
 
     async fn payload(&self, exchange: Exchange) -> Result<Payload, Fault> {
         let Exchange { protocol, operation, payload, .. } = exchange;
+        let operation = match operation {
+            // Seldon's server gives its own metadata at the graph's path.
+            Operation::GraphMetadata if !payload.is_protobuf() => Operation::Metadata,
+            other => other,
+        };
+        let payload = to_json(Kind::request(protocol, operation), payload)?;
         if let Some(call) = call::encode(protocol, operation, payload)? {
             return call::decode(self.pool.call(call).await);
         }
@@ -120,9 +128,9 @@ impl Model {
     }
 }
 
-/// It takes REST payloads only.
+/// Its errors are those of a container, so naming the unit is left to the executor.
 impl Endpoint for Model {
     async fn answer(&self, exchange: Exchange) -> Result<Answer, Fault> {
-        self.payload(exchange).await.map(Answer::from).map_err(|fault| fault.in_unit(&self.name))
+        self.payload(exchange).await.map(Answer::from)
     }
 }

@@ -44,7 +44,7 @@ impl Contract {
 }
 
 /// In a fixed order, so that each container arrives at the same entry of the cache.
-fn installer_env() -> Result<Vec<(String, String)>, Fault> {
+pub(super) fn installer_env() -> Result<Vec<(String, String)>, Fault> {
     let mut variables: BTreeMap<String, String> = match env::var_os(INSTALLER_VARIABLE) {
         None => BTreeMap::new(),
         // The parser's message is left out, since it may quote a credential.

@@ -25,6 +25,10 @@ class Batcher:
         self._size = size
         self._has_warned = False
 
+    def has_room(self, waiting: list[Call]) -> bool:
+        """Only predictions wait for others."""
+        return 0 < len(waiting) < self._size and waiting[-1][1] in self._calls.plain
+
     def answer(self, waiting: list[Call]) -> Iterator[bytes]:
         groups: dict[tuple[Any, ...], list[_Member]] = {}
         for call in waiting:

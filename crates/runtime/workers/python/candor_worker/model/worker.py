@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 import os
 import threading
+from itertools import starmap
 from time import monotonic
-from typing import Callable, Iterable, NoReturn
+from typing import NoReturn
 
 from .. import loader
-from ..channel import LISTENING, Call, Channel
+from ..channel import LISTENING, Channel
 from ..threads import Threads, wake_politely
 from . import contract, servers
 from .arrays import Arrays, NumpyArrays
@@ -35,17 +36,15 @@ def serve(dependencies: list[str]) -> NoReturn:
         _serve_on_threads(front, calls, settings["threads"])
     wake_politely()
     try:
-        if size > 1:
-            _serve_in_turn(front, Batcher(calls, size).answer, size, seconds)
-        _serve_in_turn(front, lambda waiting: (calls.answer(*call) for call in waiting), 1, 0)
+        _serve_in_turn(front, calls, Batcher(calls, size) if size > 1 else None, seconds)
     except EOFError:
         os._exit(0)
 
 
 def _serve_in_turn(
-    front: Channel, answer: Callable[[list[Call]], Iterable[bytes]], size: int, seconds: float
+    front: Channel, calls: Calls, batcher: Batcher | None, seconds: float
 ) -> NoReturn:
-    """Waits up to `seconds` for `size` calls, and answers all that have come."""
+    """Waits up to `seconds` for a batch to fill, and answers all the calls that have come."""
     outbox, has_asked = front.outbox, False
     while True:
         if not has_asked:
@@ -53,7 +52,7 @@ def _serve_in_turn(
         front.flush()
         waiting, has_asked = front.receive(), False
         deadline = monotonic() + seconds
-        while 0 < len(waiting) < size and not has_asked and monotonic() < deadline:
+        while batcher and batcher.has_room(waiting) and not has_asked and monotonic() < deadline:
             outbox.append(LISTENING)
             front.flush()
             if front.has_batch_within(max(deadline - monotonic(), 0)):
@@ -61,7 +60,7 @@ def _serve_in_turn(
             else:
                 has_asked = True
         deadline = monotonic() + _HOLD_SECONDS
-        for reply in answer(waiting):
+        for reply in batcher.answer(waiting) if batcher else starmap(calls.answer, waiting):
             outbox.append(reply)
             if monotonic() > deadline:
                 front.flush()

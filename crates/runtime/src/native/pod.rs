@@ -1,0 +1,93 @@
+//! One model on ports of its own, as its container serves it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use candor_api::model::{Node, Protocol};
+use futures::FutureExt;
+use futures::future::join_all;
+use http::{HeaderValue, StatusCode, Version, header};
+
+use super::Model;
+use crate::StartError;
+use crate::grpc;
+use crate::log::Log;
+use crate::model::pod::Serving;
+use crate::model::rest::{Rest, payload_limit};
+use crate::server::{self, Request, Responder, Response, plain};
+
+/// A unit whose model is on disk, and whose variables are in our own environment.
+pub struct Pod {
+    pub node: Node,
+    pub folder: PathBuf,
+    pub protocol: Protocol,
+    pub installer_env: Vec<(String, String)>,
+}
+
+/// A model that has been loaded.
+pub struct Loaded {
+    model: Model,
+    rest: Rest,
+    grpc: grpc::Front,
+    is_leaving: AtomicBool,
+}
+
+impl Pod {
+    pub async fn load(&self, log: &Log) -> Result<Loaded, StartError> {
+        let limit = payload_limit()
+            .map_err(|problem| StartError::Unit { problem, fix: "correct its container's env" })?;
+        let Self { node, folder, protocol, installer_env } = self;
+        let start =
+            Model::start_with_installer(node, folder, *protocol, Vec::new(), installer_env, log);
+        Ok(Loaded {
+            model: start.await?,
+            rest: Rest::new(limit),
+            // The executor in front of it keeps to the resource's limit.
+            grpc: grpc::Front::new(Some(limit.bytes)),
+            is_leaving: AtomicBool::new(false),
+        })
+    }
+}
+
+impl Loaded {
+    /// Returns after the last call has its answer, and the worker has ended.
+    pub async fn serve(self, serving: Serving<impl Future<Output = ()>>) {
+        let Serving { listeners, stop, linger, log } = serving;
+        let (ended, front) = (self.model.ended(), Arc::new(self));
+        let stop = async {
+            stop.await;
+            front.is_leaving.store(true, Ordering::Relaxed);
+            log.progress(format!("stopping in {linger:?}, after the calls under way"));
+            tokio::time::sleep(linger).await;
+        }
+        .shared();
+        let serve = |listener| server::serve(listener, Arc::clone(&front), &log, stop.clone());
+        join_all(listeners.into_iter().map(serve)).await;
+        drop(stop);
+        drop(front);
+        ended.await;
+    }
+}
+
+impl Responder for Loaded {
+    const SPEAKS_HTTP2: bool = true;
+
+    async fn respond(&self, request: Request, _peer: &str) -> Response {
+        let is_http2 = request.version() == Version::HTTP_2;
+        if is_http2 && grpc::is_grpc(request.headers()) {
+            return Box::pin(self.grpc.respond(&self.model, request)).await;
+        }
+        let mut response = match request.uri().path() {
+            "/prometheus" | "/metrics" => match self.model.metrics().await {
+                Ok(text) => plain(StatusCode::OK, text),
+                Err(fault) => plain(fault.status, fault.to_string()),
+            },
+            _ => self.rest.respond(&self.model, request, 0).await,
+        };
+        if !is_http2 && self.is_leaving.load(Ordering::Relaxed) {
+            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
+        response
+    }
+}

@@ -40,6 +40,18 @@ fn writes_a_project_in_each_language() {
 }
 
 #[test]
+fn a_model_project_is_valid_and_ships_its_folder() {
+    let home = tempfile::tempdir().unwrap();
+    let (code, advice) = init(home.path(), "model", "Scores");
+    assert_eq!(code, Some(0));
+    assert!(advice.contains("/seldon/default/scores/api/v1.0/predictions"), "{advice}");
+    let mut check = Command::new(env!("CARGO_BIN_EXE_candor"));
+    let checked = check.args(["check", "Scores", "-oyaml"]).current_dir(&home).output().unwrap();
+    assert_eq!(String::from_utf8_lossy(&checked.stderr), "");
+    assert!(String::from_utf8_lossy(&checked.stdout).contains("configmap://scores-files-"));
+}
+
+#[test]
 fn says_what_to_do_next() {
     let home = tempfile::tempdir().unwrap();
     insta::assert_snapshot!(init(home.path(), "python", "f").1, @r"

@@ -4,6 +4,7 @@ mod deploy;
 mod failures;
 mod kubeless;
 mod logs;
+mod models;
 
 use serde_json::{Value, json};
 

@@ -80,13 +80,23 @@ fn children_have_seldons_names_and_ports() {
 fn a_separate_executor_reaches_units_through_their_services() {
     let model = model(
         "annotations: {seldon.io/engine-separate-pod: 'true'}, predictors: [{name: a, graph:
-         {name: s, SERVER_, parameters: [{name: n, type: INT, value: '3'}, {name: b, type: BOOL, value: 'Yes'}]}}]",
+         {name: s, SERVER_, parameters: [{name: k, type: INT, value: '3'}, {name: b, type: BOOL, value: 'Yes'}]}}]",
     );
     assert_eq!(model.layout()[0].separate_executor.as_deref(), Some("d-a-svc-orch"));
     let root = model.graph(&model.spec.predictors[0]).root;
     assert_eq!(root.address.unwrap().host, "d-a-s.default");
-    assert_eq!(json!(root.parameters), json!({"n": 3, "b": true}));
+    assert_eq!(json!(root.parameters), json!({"k": 3, "b": true}));
     assert_eq!(model.split().live[0].percent, 100);
+}
+
+#[test]
+fn a_unit_in_two_pods_is_reached_through_its_service() {
+    let pod = |image| format!("{{spec: {{containers: [{{name: m, image: {image}}}]}}}}");
+    let (old, new) = (pod("old"), pod("new"));
+    let model = model(&format!(
+        "predictors: [{{name: a, graph: {{name: m}}, componentSpecs: [{old}, {new}]}}]"
+    ));
+    assert_eq!(model.graph(&model.spec.predictors[0]).root.address.unwrap().host, "d-a-m.default");
 }
 
 #[test]
@@ -115,8 +125,8 @@ fn each_mistake_and_ignored_field_is_named_once() {
         (graph("name: m, SERVER_, children: [{name: m, SERVER_}]"), "two units are named `m`"),
         (graph("name: m, SERVER_, logger: {}"), "`mode` is missing"),
         (
-            graph("name: m, SERVER_, parameters: [{name: n, type: INT, value: '1.5'}]"),
-            "`n` is no INT",
+            graph("name: m, SERVER_, parameters: [{name: k, type: INT, value: '1.5'}]"),
+            "`k` is no INT",
         ),
         (graph("name: m, implementation: RANDOM_ABTEST"), "needs two children"),
         (graph(&deep), "21 levels, and the limit is 20"),

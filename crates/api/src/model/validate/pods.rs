@@ -25,9 +25,7 @@ pub(super) fn check(predictor: &Predictor, path: &FieldPath, problems: &mut Vec<
             let name = container["name"].as_str().unwrap_or_default();
             problems.extend(check_name(path.key("name"), name));
             let unit = units.iter().find(|unit| unit.name == name);
-            // Sidecars of different pods may share a name.
-            let is_first = predictor.container(name).is_none_or(|it| std::ptr::eq(it, container));
-            if !seen.insert(name) || (unit.is_some() && !is_first) {
+            if !seen.insert(name) {
                 let message = format!("two containers are named {}", quoted(name));
                 problems.push(Problem::error(path.key("name"), message).hint("rename one"));
             }
@@ -67,8 +65,11 @@ pub(super) fn check_clashes(spec: &SeldonDeploymentSpec, name: &str, problems: &
     }
     for ((path, _), layout) in spec.located().zip(spec.layout(name)) {
         let containers = layout.pods.iter().flat_map(|pod| &pod.containers);
-        let of_units = containers.filter(|it| it.unit.is_some()).map(|it| &it.service);
-        for service in of_units.chain([&layout.service]) {
+        // A unit may run in several pods, whose calls its Service then shares among them.
+        let of_units = containers.filter(|it| it.unit.is_some());
+        let of_units: BTreeSet<_> =
+            of_units.map(|it| (&it.service, it.http_port, it.grpc_port)).collect();
+        for service in of_units.into_iter().map(|(service, ..)| service).chain([&layout.service]) {
             if !services.insert(service.clone()) {
                 let message = format!("two Services would be named {}", quoted(service));
                 let hint = "change the name of a predictor or unit, or `seldon.io/svc-name`";

@@ -121,6 +121,8 @@ class Contender:
     folder: Path
     environment: Mapping[str, str]
     path: str = "/"
+    loading_statuses: Sequence[int] = ()
+    """What it answers between starting to listen and being ready."""
 
 
 @dataclass(frozen=True)
@@ -179,7 +181,7 @@ def serve(contender: Contender, core: int, exchange: Exchange) -> Iterator[Serve
             start_new_session=True,
         )
         try:
-            answer = _first_answer(process, port, contender.path, exchange)
+            answer = _first_answer(process, port, contender, exchange)
             yield Server(process.pid, port, contender.path, answer, time.perf_counter() - started)
         except (BenchError, OSError, EOFError, http.client.HTTPException) as error:
             tail = Path(log.name).read_text(errors="replace")[-2000:]
@@ -189,8 +191,9 @@ def serve(contender: Contender, core: int, exchange: Exchange) -> Iterator[Serve
 
 
 def _first_answer(
-    process: subprocess.Popen[bytes], port: int, path: str, exchange: Exchange
+    process: subprocess.Popen[bytes], port: int, contender: Contender, exchange: Exchange
 ) -> bytes:
+    path = contender.path
     deadline = time.monotonic() + PATIENCE_SECONDS
     while process.poll() is None:
         connection = http.client.HTTPConnection(HOST, port, timeout=PATIENCE_SECONDS)
@@ -206,6 +209,9 @@ def _first_answer(
                 continue
             response = connection.getresponse()
             body = response.read()
+        if response.status in contender.loading_statuses and time.monotonic() < deadline:
+            time.sleep(0.01)
+            continue
         if not exchange.is_answered_by(response.status, body):
             raise BenchError(f"answered {response.status} {body!r}, not {exchange.answer}")
         return body

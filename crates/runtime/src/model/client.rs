@@ -22,7 +22,7 @@ const CONNECT_LIMIT: Duration = Duration::from_secs(3);
 /// Shorter than Gunicorn's two seconds, so that no call meets a connection as it is closed.
 const IDLE_LIMIT: Duration = Duration::from_secs(1);
 /// A Service balances connections, so only new ones reach new pods.
-const AGE_LIMIT: Duration = Duration::from_secs(15);
+pub(super) const AGE_LIMIT: Duration = Duration::from_secs(15);
 /// How much is quoted of an error that has no known form.
 const QUOTED_BYTES: usize = 500;
 

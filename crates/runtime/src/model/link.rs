@@ -1,10 +1,11 @@
 //! The ways to reach a unit or a predictor.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Instant;
 
 use candor_api::model::Address;
 
-use super::client::{Client, connect};
+use super::client::{AGE_LIMIT, Client, connect};
 use super::exchange::{Answer, Endpoint, Exchange, Fault};
 use super::message::request_as_json;
 use crate::body::BodyLimit;
@@ -14,9 +15,9 @@ pub(crate) struct Link(Way);
 
 enum Way {
     Rest(Client),
-    Grpc(Box<grpc::Client>, String),
+    Grpc(Channel),
     /// By the transport that the payload is made for.
-    Either(Client, Box<grpc::Client>),
+    Either(Client, Channel),
     /// In this process.
     Native(Arc<native::Model>),
 }
@@ -28,8 +29,26 @@ pub(crate) struct Sizes {
     pub(crate) grpc: Option<usize>,
 }
 
-fn grpc_client(authority: &str, sizes: Sizes) -> Box<grpc::Client> {
-    Box::new(grpc::Client::new(authority, sizes.grpc))
+/// A gRPC client that is replaced as it ages, so that its connections reach new pods.
+struct Channel {
+    authority: String,
+    limit: Option<usize>,
+    current: Mutex<Option<(Instant, Arc<grpc::Client>)>>,
+}
+
+impl Channel {
+    fn new(authority: &str, sizes: Sizes) -> Self {
+        Self { authority: authority.to_owned(), limit: sizes.grpc, current: Mutex::default() }
+    }
+
+    fn client(&self) -> Arc<grpc::Client> {
+        let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
+        current.take_if(|(made, _)| made.elapsed() > AGE_LIMIT);
+        let (_, client) = current.get_or_insert_with(|| {
+            (Instant::now(), Arc::new(grpc::Client::new(&self.authority, self.limit)))
+        });
+        Arc::clone(client)
+    }
 }
 
 impl Link {
@@ -38,7 +57,7 @@ impl Link {
     }
 
     pub(crate) fn grpc(authority: &str, sizes: Sizes) -> Self {
-        Self(Way::Grpc(grpc_client(authority, sizes), authority.to_owned()))
+        Self(Way::Grpc(Channel::new(authority, sizes)))
     }
 
     pub(crate) fn native(model: Arc<native::Model>) -> Self {
@@ -50,7 +69,7 @@ impl Link {
             [address.http_port, address.grpc_port].map(|port| format!("{}:{port}", address.host));
         Ok(match grpc_only {
             true => Self::grpc(&grpc, sizes),
-            false => Self(Way::Either(Client::new(rest, sizes.rest)?, grpc_client(&grpc, sizes))),
+            false => Self(Way::Either(Client::new(rest, sizes.rest)?, Channel::new(&grpc, sizes))),
         })
     }
 }
@@ -66,8 +85,8 @@ impl Endpoint for Link {
         let rest = match &self.0 {
             Way::Either(rest, _) if !exchange.payload.is_protobuf() => rest,
             Way::Rest(rest) => rest,
-            Way::Either(_, grpc) | Way::Grpc(grpc, _) => {
-                return Box::pin(grpc.answer(exchange)).await;
+            Way::Either(_, grpc) | Way::Grpc(grpc) => {
+                return Box::pin(grpc.client().answer(exchange)).await;
             }
             Way::Native(model) => return Box::pin(model.answer(as_json(exchange)?)).await,
         };
@@ -77,7 +96,7 @@ impl Endpoint for Link {
     async fn probe(&self) -> Result<(), Fault> {
         match &self.0 {
             Way::Rest(rest) | Way::Either(rest, _) => connect(&rest.authority).await.map(drop),
-            Way::Grpc(_, authority) => connect(authority).await.map(drop),
+            Way::Grpc(grpc) => connect(&grpc.authority).await.map(drop),
             Way::Native(model) => model.probe().await,
         }
     }

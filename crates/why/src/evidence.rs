@@ -10,12 +10,14 @@ use serde_json::Value;
 use crate::json::{Json, carries, plain};
 use crate::kinds::{BUILT_IN, Resource, unqualified};
 use crate::object::{Object, Subject};
+use crate::redact::Secrets;
 
 /// The objects, events and logs from which to diagnose. What was never read is unknown, not absent.
 #[derive(Debug)]
 pub struct Evidence {
     pub(crate) notes: Notes,
     pub(crate) objects: Vec<Object>,
+    secrets: Secrets,
     by_name: BTreeMap<Subject, usize>,
     by_link: HashMap<Link, Vec<usize>>,
 }
@@ -92,17 +94,21 @@ impl Evidence {
         Self {
             notes: Notes { now, ..Notes::default() },
             objects: Vec::new(),
+            secrets: Secrets::default(),
             by_name: BTreeMap::new(),
             by_link: HashMap::new(),
         }
     }
 
     /// Adds an object or a core Event, which must carry `apiVersion` and `kind`. Of two with one
-    /// name, the first stays. A Secret's values are dropped.
+    /// name, the first stays. A Secret's values serve only to hide them where they are repeated.
     pub fn add(&mut self, mut object: Value) {
         let id = Subject::of(&object);
         if self.by_name.contains_key(&id) {
             return;
+        }
+        if id.kind == "Secret" {
+            self.secrets.add_values_of(&object);
         }
         crate::trim::trim(&id.kind, &mut object);
         let owners = object.items("metadata.ownerReferences").iter();
@@ -124,6 +130,11 @@ impl Evidence {
         }
         self.by_name.insert(id.clone(), self.objects.len());
         self.objects.push(Object { id, json: object });
+    }
+
+    /// The values of the Secrets that were read. One that is also a name, as a host's is, is public.
+    pub(crate) fn secrets(&self) -> Secrets {
+        self.secrets.clone().without(self.by_name.keys().flat_map(|id| [&*id.name, &*id.namespace]))
     }
 
     pub(crate) fn get(&self, id: &Subject) -> Option<&Object> {

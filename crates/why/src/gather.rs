@@ -17,7 +17,7 @@ use crate::json::{Json, join};
 use crate::kinds::{self, BUILT_IN, Resource};
 use crate::question::{Error, Question};
 use crate::report::Report;
-use crate::{redact, trim};
+use crate::{logs, trim};
 
 const AT_ONCE: usize = 16;
 const PAGE: u32 = 500;
@@ -159,7 +159,7 @@ async fn fetch(
             let log = String::from_utf8_lossy(&log);
             // The kubelet answers 200 with these words when the log of an earlier run is gone.
             let is_gone = log.starts_with("unable to retrieve container logs");
-            Ok(Answer::Log(if is_gone { String::new() } else { redact::text(&log).into_owned() }))
+            Ok(Answer::Log(if is_gone { String::new() } else { logs::clean(&log) }))
         }
         Need::Review(access) => review(client, access).await,
     }

@@ -57,14 +57,34 @@ impl<'a> Inquiry<'a> {
         self.conclude(match self.lookup(subject) {
             Lookup::Found(object) => self.examine(object),
             Lookup::Absent => Report::unknown(format!("{subject} does not exist")),
-            Lookup::Unknown => Report::unknown(format!("{subject} was not read")),
+            Lookup::Unknown => Report::unknown(match self.pod_of(subject) {
+                Some(pod) => format!("{subject} was not read; ask about its {pod}"),
+                None => format!("{subject} was not read"),
+            }),
         })
+    }
+
+    /// `kubectl cluster-info dump` has the pods of StatefulSets and Jobs, but not their owners.
+    fn pod_of(&self, owner: &Subject) -> Option<&'a Object> {
+        let mut pods = self.evidence.all("Pod", &owner.namespace);
+        pods.retain(|pod| {
+            let mut owners = pod.items("metadata.ownerReferences").iter();
+            owners.any(|it| it.text("kind") == owner.kind && it.text("name") == owner.name)
+        });
+        pods.into_iter().min_by_key(|pod| pod.condition("Ready", true).is_some())
     }
 
     pub(crate) fn conclude(&self, report: Report) -> Report {
         let unread = self.evidence.notes.unread.iter();
         let unread: BTreeSet<_> = unread.map(|(need, why)| format!("{need}: {why}")).collect();
-        Report { unread: unread.into_iter().collect(), ..report.merged() }
+        let mut report = Report { unread: unread.into_iter().collect(), ..report.merged() };
+        let secrets = self.evidence.secrets();
+        for found in &mut report.findings {
+            let texts = found.evidence.iter_mut().chain([&mut found.summary, &mut found.fix]);
+            texts.for_each(|text| secrets.hide_in(text));
+        }
+        report.waiting.iter_mut().for_each(|text| secrets.hide_in(text));
+        report
     }
 
     /// Runs the rules for an object, once, and puts it at the head of its findings' paths.
@@ -157,6 +177,8 @@ impl<'a> Inquiry<'a> {
         let need = Need::Log { pod: pod.id.clone(), container: container.to_owned(), previous };
         let log = self.evidence.notes.logs.get(&need);
         self.need(need);
+        // A program may print what it was given, which can be hidden only if it is known.
+        secrets_of(pod).for_each(|name| _ = self.get("Secret", pod.namespace(), name));
         log.map_or("", String::as_str)
     }
 
@@ -176,4 +198,18 @@ impl<'a> Inquiry<'a> {
     pub(crate) fn since(&self, time: Option<Timestamp>) -> i64 {
         time.map_or(0, |time| self.evidence.notes.now.as_second() - time.as_second())
     }
+}
+
+/// The names of the Secrets that a pod has as variables or files.
+fn secrets_of(pod: &Object) -> impl Iterator<Item = &str> {
+    let containers = pod.items("spec.initContainers").iter().chain(pod.items("spec.containers"));
+    let variables = containers.flat_map(|container| {
+        let single = container.items("env").iter().map(|it| it.text("valueFrom.secretKeyRef.name"));
+        single.chain(container.items("envFrom").iter().map(|it| it.text("secretRef.name")))
+    });
+    let files = pod.items("spec.volumes").iter().flat_map(|volume| {
+        let projected = volume.items("projected.sources").iter().map(|it| it.text("secret.name"));
+        projected.chain([volume.text("secret.secretName")])
+    });
+    variables.chain(files).filter(|name| !name.is_empty())
 }

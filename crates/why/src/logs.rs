@@ -10,6 +10,16 @@ macro_rules! pattern {
 }
 pub(crate) use pattern;
 
+/// A log without its credentials, and without colours, whose codes would run into its words.
+pub(crate) fn clean(log: &str) -> String {
+    crate::redact::text(&pattern!(r"\x1b\[[\d;]*m").replace_all(log, "")).into_owned()
+}
+
+/// What is left of a line that repeats, which differs only in its time or count.
+fn gist(line: &str) -> String {
+    line.trim().replace(|c: char| c.is_ascii_digit(), "")
+}
+
 /// The first group that took part in a match.
 pub(crate) fn capture<'a>(pattern: &regex_lite::Regex, text: &'a str) -> Option<&'a str> {
     Some(pattern.captures(text)?.iter().skip(1).flatten().next()?.as_str())
@@ -123,6 +133,12 @@ impl<'a> Log<'a> {
         self.0.iter().rev().take(count).map(|line| line.trim_start())
     }
 
+    /// Whether the last line is among the `count` before it, as when a program goes round in a loop.
+    pub(crate) fn repeats_within(&self, count: usize) -> bool {
+        let mut lines = self.latest(count + 1).map(gist);
+        lines.next().is_some_and(|last| lines.any(|line| line == last))
+    }
+
     /// The lines that report trouble which the program did not shrug off, the newest first.
     fn troubles(&self) -> impl DoubleEndedIterator<Item = &'a str> + Clone {
         // Indented lines are the details of the error above them.
@@ -150,8 +166,6 @@ impl<'a> Log<'a> {
         let is_noise = pattern!(
             r"^(Traceback |During handling |The above exception |Node\.js v|goroutine \d|\[eval\])|throw "
         );
-        // A line that repeats differs only in its time or count.
-        let gist = |line: &str| line.trim().replace(|c: char| c.is_ascii_digit(), "");
         lines.retain(|line| seen.insert(gist(line)) && !is_noise.is_match(line));
         lines
     }

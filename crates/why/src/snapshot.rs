@@ -1,7 +1,5 @@
 //! Evidence as files: our own snapshots, and what kubectl prints.
 
-use std::collections::BTreeSet;
-
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -11,17 +9,15 @@ use crate::json::{Json, join};
 use crate::kinds::{self, Resource};
 use crate::object::Subject;
 use crate::question::Error;
-use crate::{redact, trim};
+use crate::{logs, redact, trim};
 
 /// The field of a snapshot that holds all but the objects.
 const NOTES: &str = "candor";
-/// Hiding a shorter value wherever it occurs would garble other words.
-const SHORTEST_ECHO: usize = 8;
 
 impl Evidence {
     /// A Kubernetes `List` in JSON, one object to a line, with the logs and what was read.
     pub fn snapshot(&self) -> String {
-        let mut hidden = Vec::new();
+        let mut hidden = self.secrets();
         let mut objects: Vec<_> = self.objects.iter().collect();
         objects.sort_by_key(|object| &object.id);
         let mut redacted = |object: &crate::object::Object| {
@@ -40,11 +36,7 @@ impl Evidence {
 
         let mut notes = self.notes.clone();
         notes.discovered.retain(|it| !self.all(&it.kind, "").is_empty());
-        hidden.retain(|secret| secret.len() >= SHORTEST_ECHO);
-        let hidden: BTreeSet<_> = hidden.into_iter().collect();
-        let scrub = |text: &mut String| {
-            *text = hidden.iter().fold(text.clone(), |text, it| text.replace(it, redact::MASK));
-        };
+        let scrub = |text: &mut String| hidden.hide_in(text);
         notes.logs.values_mut().for_each(scrub);
         items.iter_mut().for_each(|item| messages(item, &scrub));
         let (notes, items) = (json!(notes), join(items, ",\n"));
@@ -112,7 +104,7 @@ impl Evidence {
             } else if let Some(need) = &open {
                 // A last line without a newline runs into the marker.
                 let (line, end) = line.split_once("==== END logs for ").unwrap_or((line, ""));
-                self.notes.logs.entry(need.clone()).or_default().push_str(&redact::text(line));
+                self.notes.logs.entry(need.clone()).or_default().push_str(&logs::clean(line));
                 open = open.filter(|_| end.is_empty());
             } else {
                 rest.push_str(line);

@@ -138,16 +138,28 @@ impl Why {
         match (self.output, self.watch) {
             (None, false) => output::result(report),
             (None, true) => output::result(format!("{report}\n")),
-            (Some(Format::Json), false) => output::data(format!("{:#}\n", json!(report))),
-            (Some(Format::Json), true) => output::data(format!("{}\n", json!(report))),
+            (Some(Format::Json), false) => output::data(ascii(&format!("{:#}\n", json!(report)))),
+            (Some(Format::Json), true) => output::data(ascii(&format!("{}\n", json!(report)))),
         }?;
         let Some(path) = &self.save else { return Ok(()) };
         // Logs are for their owner's eyes until the owner shares them.
         let file =
             std::fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
-        file.and_then(|mut file| file.write_all(evidence.snapshot().as_bytes()))
+        file.and_then(|mut file| file.write_all(ascii(&evidence.snapshot()).as_bytes()))
             .map_err(|error| Failure::unable(format!("cannot write {}: {error}", path.display())))
     }
+}
+
+/// The same JSON in ASCII. JSON itself lets through some characters that steer a terminal.
+fn ascii(json: &str) -> String {
+    let mut safe = String::with_capacity(json.len());
+    for unit in json.encode_utf16() {
+        match u8::try_from(unit) {
+            Ok(byte @ ..0x7f) => safe.push(byte.into()),
+            _ => safe += &format!("\\u{unit:04x}"),
+        }
+    }
+    safe
 }
 
 /// Reads a file, a folder of files, or standard input for `-`.
@@ -173,4 +185,17 @@ fn load(path: &Path) -> Result<Evidence, Failure> {
     }
     let saved = saved.and_then(|time| Timestamp::try_from(time).ok());
     Evidence::from_files(&files, saved.unwrap_or_else(Timestamp::now)).map_err(Failure::unable)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    #[test]
+    fn json_keeps_its_meaning_and_cannot_steer_a_terminal() {
+        let value = json!(["\u{1b}[2J \u{9b}2J \u{7f} \u{202e} \\é 🚀"]);
+        let text = super::ascii(&value.to_string());
+        assert!(text.bytes().all(|byte| (b' '..=b'~').contains(&byte)), "{text}");
+        assert_eq!(text.parse::<Value>().unwrap(), value);
+    }
 }

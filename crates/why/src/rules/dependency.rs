@@ -103,6 +103,12 @@ pub(super) fn dns_failing(ask: &Inquiry, pod: &Object, line: &str, context: &str
 
 /// Adds what stands between this pod and cluster DNS.
 pub(super) fn with_dns_health(ask: &Inquiry, pod: &Object, finding: Finding) -> Finding {
+    // A fix that is already particular, such as the one in a program's last words, stays.
+    let own = (finding.fix != finding.code.usual_fix()).then(|| finding.fix.clone());
+    let before_own = |fix: String| match &own {
+        Some(own) => format!("{fix}; if that is not enough, {own}"),
+        None => fix,
+    };
     let policy = pod.text("spec.dnsPolicy");
     if matches!(policy, "None" | "Default")
         || (pod.is("spec.hostNetwork") && policy == "ClusterFirst")
@@ -110,7 +116,9 @@ pub(super) fn with_dns_health(ask: &Inquiry, pod: &Object, finding: Finding) -> 
         let servers = join(pod.texts("spec.dnsConfig.nameservers"), ", ");
         let servers = if servers.is_empty() { "the node's resolver" } else { &servers };
         let line = format!("with dnsPolicy {policy}, the pod asks {servers} and not cluster DNS");
-        return finding.quote(line).fix("check the name, then the pod's dnsPolicy and dnsConfig");
+        let first = own.as_deref().unwrap_or("check the name");
+        let fix = format!("{first}; then check the pod's dnsPolicy and dnsConfig");
+        return finding.quote(line).fix(fix);
     }
     let mut policies = ask.known("NetworkPolicy", pod.namespace());
     policies.retain(|policy| {
@@ -121,7 +129,7 @@ pub(super) fn with_dns_health(ask: &Inquiry, pod: &Object, finding: Finding) -> 
     if let Some(first) = policies.first()
         && !policies.iter().flat_map(|policy| policy.items("spec.egress")).any(allows_dns)
     {
-        let fix = format!("allow egress to port 53, UDP and TCP, in {first}");
+        let fix = before_own(format!("allow egress to port 53, UDP and TCP, in {first}"));
         return finding.quote(format!("{first} allows this pod no egress to port 53")).fix(fix);
     }
     match dns {
@@ -134,7 +142,7 @@ pub(super) fn with_dns_health(ask: &Inquiry, pod: &Object, finding: Finding) -> 
             finding
                 .quote("service/kube-dns in kube-system is not healthy")
                 .because(&report)
-                .fix(fix)
+                .fix(before_own(fix))
         }
         _ => finding,
     }

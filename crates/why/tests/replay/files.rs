@@ -34,6 +34,42 @@ fn a_snapshot_holds_no_credentials() {
 }
 
 #[test]
+fn a_secret_that_a_program_prints_is_hidden() {
+    let mut scenario = Scenario::named("application-throws-at-start");
+    let pod = scenario.first("Pod");
+    pod["status"]["containerStatuses"][0]["lastState"] = Value::Null;
+    pod["status"]["containerStatuses"][0]["state"] =
+        json!({"terminated": {"exitCode": 1, "message": "cannot log in to scenario: hidden-1"}});
+    let place =
+        format!("container billing of pod scenario/{}", pod["metadata"]["name"].as_str().unwrap());
+    scenario.objects().push(json!({
+        "apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a", "namespace": "scenario"},
+        "data": {"pin": "aGlkZGVuLTE="},
+        "stringData": {"file": "hidden-2\nhidden-2-and-more\n", "host": "scenario"},
+    }));
+    let said = "\u{1b}[31mERROR\u{1b}[0m hidden-2-and-more {\"token\": \"hidden-3\"}";
+    let objects = json!({"items": scenario.objects()});
+    let evidence = load(&format!(
+        "{objects}\n==== START logs for {place} ====\n{said}\n==== END logs for {place} ====\n"
+    ));
+    let report = scenario.question().answer(&evidence).unwrap();
+    assert_eq!(
+        report.findings[0].evidence[..2],
+        ["cannot log in to scenario: REDACTED", r#"log: ERROR REDACTED {"token": "REDACTED"}"#]
+    );
+    assert!(!evidence.snapshot().contains("hidden-"));
+}
+
+#[test]
+fn an_owner_that_a_dump_lacks_points_to_its_pod() {
+    let mut scenario = Scenario::named("statefulset-pinned-after-revert");
+    scenario.objects().retain(|object| object["kind"] == "Pod");
+    let evidence = load(&json!({"items": scenario.objects()}).to_string());
+    let report = scenario.question().answer(&evidence).unwrap();
+    assert!(report.waiting[0].contains("was not read; ask about its pod/"), "{report}");
+}
+
+#[test]
 fn yaml_from_kubectl_is_enough_and_proves_nothing_absent_that_it_lacks() {
     let mut scenario = Scenario::named("ingress-to-missing-secret-key");
     scenario.objects().retain(|object| object["kind"] != "Secret");

@@ -75,6 +75,29 @@ fn last_words_hold_through_every_state_of_a_crash_loop() {
 }
 
 #[test]
+fn the_fix_in_last_words_is_kept_whatever_else_is_known_of_dns() {
+    let words = LastWords {
+        code: Code::DnsFailing,
+        summary: "its dependencies cannot be installed".into(),
+        evidence: Vec::new(),
+        fix: "check the host in PIP_INDEX_URL".into(),
+    };
+    let mut scenario = Scenario::named("application-throws-at-start");
+    scenario.first("Pod")["status"]["containerStatuses"][0]["state"] =
+        json!({"terminated": {"exitCode": 1, "message": words.to_string()}});
+    scenario.objects().push(json!({
+        "apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy",
+        "metadata": {"name": "closed", "namespace": "scenario"},
+        "spec": {"podSelector": {}, "policyTypes": ["Egress"]},
+    }));
+    for (policy, added) in [("Default", "dnsPolicy"), ("ClusterFirst", "port 53")] {
+        scenario.first("Pod")["spec"]["dnsPolicy"] = json!(policy);
+        let fix = scenario.report().findings.remove(0).fix;
+        assert!(fix.contains(&words.fix) && fix.contains(added), "{fix}");
+    }
+}
+
+#[test]
 fn a_refusal_is_explained_by_its_message_alone() {
     for (message, code) in [
         (

@@ -68,16 +68,19 @@ fn init_waiting(ask: &Inquiry, container: &Container, log: &Log) -> Option<Repor
     let is_waiting =
         says(&said, &["wait", "retry", "refused", "not ready", "not yet", "timed out"])
             || says(&said, LOOKUP_FAILED);
-    if !(is_waiting || (is_polling && log.is_empty())) {
+    // Waiting has many wordings, but a loop shows in any of them. So does slow work, however.
+    let is_plain = is_waiting || (is_polling && log.is_empty());
+    if !is_plain && !log.repeats_within(RECENT) {
         return None;
     }
-    let mut hosts = dependency::hosts(&said);
+    let mut hosts = if is_plain { dependency::hosts(&said) } else { Vec::new() };
     let is_polled = |host: &&str| is_polling || crate::logs::mentions(&said, host);
     hosts.extend(dependency::hosts(&invocation).into_iter().filter(is_polled));
     let finding = |what: String| {
         Finding::new(Code::InitWaiting, format!("{container} waits for {what}"))
             .quote_all(log.latest(2).map(log_line))
             .quote(format!("it has run for {}", span(container.uptime(ask))))
+            .inferred_if(!is_plain)
             .transient()
     };
 
@@ -96,6 +99,8 @@ fn init_waiting(ask: &Inquiry, container: &Container, log: &Log) -> Option<Repor
             );
         }
     }
+    // What only looks like a host, such as "row:120", must not pass for a missing Service.
+    hosts.retain(|host| is_plain || (is_polling && crate::logs::mentions(&said, host)));
     // A resolver tries each search domain in turn, so one name that exists excuses the others.
     let named = hosts.iter().filter_map(|host| dependency::service_named(host, pod.namespace()));
     let named: Vec<_> = named.collect();

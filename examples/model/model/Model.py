@@ -2,7 +2,7 @@ from __future__ import annotations
 
 
 class Model:
-    """Gets the unit's `parameters` as keywords. A `load` method, if any, runs before the first call."""
+    """Gets the unit's `parameters` as keywords. Any `load` method runs before the first call."""
 
     def __init__(self, scale: float = 1.0) -> None:
         self.scale = scale

@@ -115,7 +115,9 @@ fn decode(schema: Schema, bytes: Bytes) -> Result<Payload> {
         Schema::SeldonMetadata => parse::<seldon::Metadata>(bytes)?.into_json(),
         Schema::GraphMetadata => parse::<seldon::GraphMetadata>(bytes)?.into_json(),
         Schema::InferRequest => return rest_request(tensors::<v2::Request>(bytes)?.typed()?),
-        Schema::InferResponse => tensors::<v2::Response>(bytes)?.typed()?.into_json(),
+        Schema::InferResponse => {
+            return tensors::<v2::Response>(bytes)?.typed()?.into_text().map(Payload::json);
+        }
         Schema::ModelMetadata => parse::<v2::Metadata>(bytes)?.into_json(),
         Schema::ServerMetadata => parse::<v2::ServerMetadata>(bytes)?.into_json(),
     };
@@ -124,7 +126,7 @@ fn decode(schema: Schema, bytes: Bytes) -> Result<Payload> {
 
 fn rest_request(mut request: v2::Request) -> Result<Payload> {
     let binary = request.detach_binary()?;
-    let json = request.into_json()?.to_string();
+    let json = request.into_text()?;
     if binary.is_empty() {
         return Ok(Payload::json(json));
     }

@@ -37,6 +37,12 @@ impl Mismatch {
     }
 }
 
+impl From<serde_json::Error> for Mismatch {
+    fn from(error: serde_json::Error) -> Self {
+        Self::new(error)
+    }
+}
+
 impl fmt::Display for Mismatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (depth, place) in self.path.iter().enumerate().rev() {

@@ -2,7 +2,9 @@
 
 use bytes::{Buf, Bytes};
 use half::{bf16, f16};
+use serde::ser::{SerializeSeq, Serializer};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::json::{Json, Mismatch, Result, each};
 
@@ -69,10 +71,10 @@ macro_rules! datatypes {
                 })
             }
 
-            pub(super) fn into_data(self, datatype: &str) -> Result<Value> {
+            pub(super) fn into_data(self, datatype: &str) -> Result<Box<RawValue>> {
                 match datatype {
-                    $($name => self.$field.into_json(),)*
-                    "BYTES" => each(self.bytes, into_text).map(Value::Array),
+                    $($name => list(self.$field, Json::into_json),)*
+                    "BYTES" => list(self.bytes, into_text),
                     _ => Err(unknown(datatype)),
                 }
             }
@@ -138,6 +140,15 @@ fn pack_strings(elements: &[Bytes]) -> Bytes {
         raw.extend_from_slice(element);
     }
     raw.into()
+}
+
+/// Straight to text, since a tree of values would take 32 bytes for each byte of an image.
+fn list<T>(elements: Vec<T>, convert: impl Fn(T) -> Result<Value>) -> Result<Box<RawValue>> {
+    let mut text = serde_json::Serializer::new(Vec::new());
+    let mut list = text.serialize_seq(None)?;
+    each(elements, |element| Ok(list.serialize_element(&convert(element)?)?))?;
+    list.end()?;
+    Ok(serde_json::from_slice(&text.into_inner())?)
 }
 
 fn from_text(element: Value) -> Result<Bytes> {

@@ -56,7 +56,10 @@ fn every_kind_of_message_comes_back_as_it_went() {
         (Kind::request(Seldon, Step(Feedback)), json!({"truth": text, "reward": 1.0})),
         (Kind::answer(Seldon, Metadata), metadata.clone()),
         (Kind::answer(Seldon, GraphMetadata), json!({"models": {"m": metadata}})),
-        (request(V2), json!({"outputs": [{"name": "y", "parameters": {"a": 1, "b": 0.5}}]})),
+        (
+            request(V2),
+            json!({"inputs": [], "outputs": [{"name": "y", "parameters": {"a": 1, "b": 0.5}}]}),
+        ),
         (Kind::answer(V2, Metadata), json!({"inputs": [{"name": "x", "shape": [-1, 4]}]})),
     ];
     for (kind, message) in cases {

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use serde::Serialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::json::{self, Json, Mismatch, Result, each, message};
 use super::tensor::{Contents, needs_raw};
@@ -69,14 +71,31 @@ pub(super) struct Tensor {
     contents: Option<Contents>,
 }
 
+/// An object with one more field, if there is one.
+#[derive(Serialize)]
+struct Extended<T> {
+    #[serde(flatten)]
+    object: Value,
+    #[serde(flatten)]
+    field: BTreeMap<&'static str, T>,
+}
+
+impl Tensor {
+    fn with_data(mut self) -> Result<Extended<Box<RawValue>>> {
+        let mut field = BTreeMap::new();
+        if !self.parameters.contains_key(BINARY_SIZE) {
+            let data = self.contents.take().unwrap_or_default().into_data(&self.datatype);
+            field.insert("data", data.map_err(|error| error.at("data"))?);
+        }
+        Ok(Extended { object: self.into_json()?, field })
+    }
+}
+
 impl Json for Tensor {
+    /// Leaves the elements to `with_data`.
     fn into_json(self) -> Result<Value> {
-        let data = self.contents.unwrap_or_default().into_data(&self.datatype);
         let mut tensor =
             serde_json::json!({"name": self.name, "datatype": self.datatype, "shape": self.shape});
-        if !self.parameters.contains_key(BINARY_SIZE) {
-            tensor["data"] = data.map_err(|error| error.at("data"))?;
-        }
         if !self.parameters.is_empty() {
             tensor["parameters"] = self.parameters.into_json()?;
         }
@@ -116,11 +135,11 @@ impl Request {
 }
 
 /// A message whose tensors are either all typed or all raw.
-pub(super) trait Tensors: Sized {
+pub(super) trait Tensors: Json {
     /// The field that lists them.
     const FIELD: &str;
 
-    fn parts(&mut self) -> (&mut [Tensor], &mut Vec<Bytes>);
+    fn parts(&mut self) -> (&mut Vec<Tensor>, &mut Vec<Bytes>);
 
     fn typed(mut self) -> Result<Self> {
         let (tensors, raw) = self.parts();
@@ -133,6 +152,13 @@ pub(super) trait Tensors: Sized {
             Ok(())
         });
         unpacked.map(|_| self).map_err(|error| error.at(Self::FIELD))
+    }
+
+    /// The JSON of a typed message.
+    fn into_text(mut self) -> Result<String> {
+        let tensors = each(std::mem::take(self.parts().0), Tensor::with_data);
+        let field = [(Self::FIELD, tensors.map_err(|error| error.at(Self::FIELD))?)].into();
+        Ok(serde_json::to_string(&Extended { object: self.into_json()?, field })?)
     }
 
     fn raw(mut self) -> Result<Self> {
@@ -167,7 +193,7 @@ pub(super) trait Tensors: Sized {
 impl Tensors for Request {
     const FIELD: &str = "inputs";
 
-    fn parts(&mut self) -> (&mut [Tensor], &mut Vec<Bytes>) {
+    fn parts(&mut self) -> (&mut Vec<Tensor>, &mut Vec<Bytes>) {
         (&mut self.inputs, &mut self.raw)
     }
 }
@@ -175,7 +201,7 @@ impl Tensors for Request {
 impl Tensors for Response {
     const FIELD: &str = "outputs";
 
-    fn parts(&mut self) -> (&mut [Tensor], &mut Vec<Bytes>) {
+    fn parts(&mut self) -> (&mut Vec<Tensor>, &mut Vec<Bytes>) {
         (&mut self.outputs, &mut self.raw)
     }
 }

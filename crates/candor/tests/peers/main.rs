@@ -3,24 +3,34 @@
 
 use std::io;
 use std::process::Command;
+use std::sync::LazyLock;
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
-fn pytest(environment: &str, suite: &str) -> io::Result<bool> {
-    let status = Command::new(format!("{ROOT}/.tools/{environment}/bin/python"))
-        .args(["-m", "pytest", "--quiet", "-p", "no:cacheprovider", suite])
+static IS_INSTALLED: LazyLock<bool> = LazyLock::new(|| {
+    let mut install = Command::new(format!("{ROOT}/bench/peers/install"));
+    let status = install.args(["seldon-core", "mlserver", "tritonclient"]).status();
+    status.is_ok_and(|status| status.success())
+});
+
+fn pytest(environment: &str, suite: &str) -> io::Result<()> {
+    assert!(*IS_INSTALLED, "bench/peers/install failed");
+    let output = Command::new(format!("{ROOT}/.tools/{environment}/bin/python"))
+        .args(["-m", "pytest", "--quiet", "--tb=short", "-p", "no:cacheprovider", suite])
         .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers"))
         .env("CANDOR", env!("CARGO_BIN_EXE_candor"))
-        .status()?;
-    Ok(status.success())
+        .output()?;
+    let report = [output.stdout, output.stderr].concat();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&report));
+    Ok(())
 }
 
 #[test]
-fn peers_work_with_candor() -> io::Result<()> {
-    let mut install = Command::new(format!("{ROOT}/bench/peers/install"));
-    assert!(install.args(["seldon-core", "mlserver", "tritonclient"]).status()?.success());
-    let seldon = pytest("seldon-core", "test_seldon.py")?;
-    let v2 = pytest("tritonclient", "test_v2.py")?;
-    assert!(seldon && v2, "see pytest's report above");
-    Ok(())
+fn seldon_core() -> io::Result<()> {
+    pytest("seldon-core", "test_seldon.py")
+}
+
+#[test]
+fn tritonclient_and_mlserver() -> io::Result<()> {
+    pytest("tritonclient", "test_v2.py")
 }

@@ -55,6 +55,8 @@ fn awaited(deployment: &Value) -> Option<String> {
         "its rollout to be resumed".to_owned()
     } else if updated < all {
         format!("new pods to replace the old: {} old left", all - updated)
+    } else if all > wanted {
+        format!("its pods to go down from {all} to {wanted}")
     } else if available < wanted || updated < wanted {
         format!("its pods: {available} of {wanted} ready")
     } else {
@@ -127,6 +129,7 @@ mod tests {
             (2, 5, [2, 2, 1], false),
             (1, 5, [1, 0, 1], false),
             (1, 5, [0, 0, 0], false),
+            (0, 5, [1, 1, 1], false),
         ] {
             let deployment = json!({
                 "metadata": {"generation": 5},

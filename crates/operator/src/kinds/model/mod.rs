@@ -57,7 +57,11 @@ impl Draft<'_> {
     fn add(&mut self, resource: Resource, name: &str, object: Value) {
         let labels = merged(self.identity(), inherited(self.model.metadata.labels.as_ref()));
         let wish = Wish::Apply(merged(object, json!({"metadata": {"labels": labels}})));
-        self.plan.children.push(Child { key: key(resource, &self.model.metadata, name), wish });
+        let key = key(resource, &self.model.metadata, name);
+        // A unit may run in several pods, behind one Service.
+        if self.plan.children.iter().all(|child| child.key != key) {
+            self.plan.children.push(Child { key, wish });
+        }
     }
 
     fn identity(&self) -> Value {

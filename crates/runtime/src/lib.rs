@@ -8,6 +8,7 @@ mod function;
 mod grpc;
 mod htpasswd;
 mod launcher;
+mod linger;
 pub mod local;
 mod log;
 mod metrics;

@@ -4,15 +4,14 @@ use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use candor_api::FunctionSpec;
 use candor_provision::{Dependencies, Interpreter, cache_dir, install};
-use http::{HeaderValue, header};
 use tokio::net::TcpListener;
 
 use crate::function::{Function, Launch, Mount, StartError};
+use crate::linger::Serving;
 use crate::log::Log;
 use crate::metrics::Metrics;
 use crate::server::{self, Request, Responder, Response};
@@ -58,7 +57,7 @@ impl Pod {
             scratch: tempfile::tempdir_in(cache.canonicalize()?)?,
         };
         let function = launch.start(Metrics::new(), Vec::new(), &self.log).await?;
-        let front = Arc::new(Front { function, is_leaving: AtomicBool::new(false) });
+        let front = Arc::new(Front { function });
         Ok(Started { front, log: self.log })
     }
 }
@@ -73,15 +72,8 @@ impl Started {
         linger: Duration,
     ) {
         let Self { front, log } = self;
-        let stop = async {
-            stop.await;
-            front.is_leaving.store(true, Ordering::Relaxed);
-            log.progress(format!("stopping in {linger:?}, after the calls under way"));
-            tokio::time::sleep(linger).await;
-        };
-        server::serve(listener, Arc::clone(&front), &log, stop).await;
         let ended = front.function.ended();
-        drop(front);
+        Serving { listeners: vec![listener], stop, linger, log }.run(front).await;
         ended.await;
     }
 }
@@ -96,15 +88,10 @@ pub fn listen_everywhere(port: u16) -> io::Result<(TcpListener, SocketAddr)> {
 
 struct Front {
     function: Function,
-    is_leaving: AtomicBool,
 }
 
 impl Responder for Front {
     async fn respond(&self, request: Request, peer: &str) -> Response {
-        let mut response = self.function.respond(request, Mount::ROOT, peer).await;
-        if self.is_leaving.load(Ordering::Relaxed) {
-            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
-        }
-        response
+        self.function.respond(request, Mount::ROOT, peer).await
     }
 }

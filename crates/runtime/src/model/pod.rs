@@ -1,12 +1,8 @@
 //! An executor or a splitter on ports of its own, as its pod serves it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use candor_api::model::{Graph, Node, Share, Split};
-use futures::FutureExt;
-use futures::future::join_all;
 use http::{HeaderValue, Method, StatusCode, Version, header};
 use tokio::net::TcpListener;
 
@@ -18,20 +14,11 @@ use super::rest::{Rest, payload_limit};
 use super::split::{Branch, Splitter};
 use super::{Settings, Telemetry};
 use crate::grpc;
-use crate::log::Log;
-use crate::server::{self, Request, Responder, Response, plain};
+pub use crate::linger::Serving;
+use crate::server::{Request, Responder, Response, plain};
 
 const USUAL_HEADERS: &str =
     "Accept, Accept-Encoding, Authorization, Content-Length, Content-Type, X-CSRF-Token";
-
-/// Where and for how long a pod serves. Each listener takes both REST and gRPC.
-pub struct Serving<S> {
-    pub listeners: Vec<TcpListener>,
-    pub stop: S,
-    /// How long it goes on after `stop`, since proxies learn late that a pod is leaving.
-    pub linger: Duration,
-    pub log: Log,
-}
 
 impl<S: Future<Output = ()>> Serving<S> {
     /// An error tells which setting is wrong.
@@ -68,7 +55,6 @@ impl<S: Future<Output = ()>> Serving<S> {
         telemetry: Telemetry,
         sizes: Sizes,
     ) -> Result<(), String> {
-        let Self { listeners, stop, linger, log } = self;
         let front = Arc::new(Front {
             endpoint,
             rest: Rest::new(sizes.rest),
@@ -76,20 +62,11 @@ impl<S: Future<Output = ()>> Serving<S> {
             telemetry,
             allowed_origin: header_from("CORS_ALLOWED_ORIGINS", "*")?,
             allowed_headers: header_from("CORS_ALLOWED_HEADERS", USUAL_HEADERS)?,
-            is_leaving: AtomicBool::new(false),
         });
-        let ports = listeners.iter().flat_map(TcpListener::local_addr);
+        let ports = self.listeners.iter().flat_map(TcpListener::local_addr);
         let ports: Vec<_> = ports.map(|address| address.port().to_string()).collect();
-        log.progress(format!("serving on port {}", ports.join(" and ")));
-        let stop = async {
-            stop.await;
-            front.is_leaving.store(true, Ordering::Relaxed);
-            log.progress(format!("stopping in {linger:?}, after the calls under way"));
-            tokio::time::sleep(linger).await;
-        }
-        .shared();
-        let serve = |listener| server::serve(listener, Arc::clone(&front), &log, stop.clone());
-        join_all(listeners.into_iter().map(serve)).await;
+        self.log.progress(format!("serving on port {}", ports.join(" and ")));
+        self.run(Arc::clone(&front)).await;
         front.telemetry.finish().await;
         Ok(())
     }
@@ -107,7 +84,6 @@ struct Front<E> {
     telemetry: Telemetry,
     allowed_origin: HeaderValue,
     allowed_headers: HeaderValue,
-    is_leaving: AtomicBool,
 }
 
 impl<E: Endpoint> Responder for Front<E> {
@@ -131,9 +107,6 @@ impl<E: Endpoint> Responder for Front<E> {
         if is_from_browser {
             headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, self.allowed_origin.clone());
             headers.insert(header::ACCESS_CONTROL_ALLOW_HEADERS, self.allowed_headers.clone());
-        }
-        if !is_http2 && self.is_leaving.load(Ordering::Relaxed) {
-            headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
         response
     }

@@ -2,12 +2,9 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use candor_api::model::{Node, Protocol};
-use futures::FutureExt;
-use futures::future::join_all;
-use http::{HeaderValue, StatusCode, Version, header};
+use http::{StatusCode, Version};
 
 use super::Model;
 use crate::StartError;
@@ -15,7 +12,7 @@ use crate::grpc;
 use crate::log::Log;
 use crate::model::pod::Serving;
 use crate::model::rest::{Rest, payload_limit};
-use crate::server::{self, Request, Responder, Response, plain};
+use crate::server::{Request, Responder, Response, plain};
 
 /// A unit whose model is on disk, and whose variables are in our own environment.
 pub struct Pod {
@@ -30,7 +27,6 @@ pub struct Loaded {
     model: Model,
     rest: Rest,
     grpc: grpc::Front,
-    is_leaving: AtomicBool,
 }
 
 impl Pod {
@@ -45,7 +41,6 @@ impl Pod {
             rest: Rest::new(limit),
             // The executor in front of it keeps to the resource's limit.
             grpc: grpc::Front::new(Some(limit.bytes)),
-            is_leaving: AtomicBool::new(false),
         })
     }
 }
@@ -53,19 +48,8 @@ impl Pod {
 impl Loaded {
     /// Returns after the last call has its answer, and the worker has ended.
     pub async fn serve(self, serving: Serving<impl Future<Output = ()>>) {
-        let Serving { listeners, stop, linger, log } = serving;
-        let (ended, front) = (self.model.ended(), Arc::new(self));
-        let stop = async {
-            stop.await;
-            front.is_leaving.store(true, Ordering::Relaxed);
-            log.progress(format!("stopping in {linger:?}, after the calls under way"));
-            tokio::time::sleep(linger).await;
-        }
-        .shared();
-        let serve = |listener| server::serve(listener, Arc::clone(&front), &log, stop.clone());
-        join_all(listeners.into_iter().map(serve)).await;
-        drop(stop);
-        drop(front);
+        let ended = self.model.ended();
+        serving.run(Arc::new(self)).await;
         ended.await;
     }
 }
@@ -78,16 +62,12 @@ impl Responder for Loaded {
         if is_http2 && grpc::is_grpc(request.headers()) {
             return Box::pin(self.grpc.respond(&self.model, request)).await;
         }
-        let mut response = match request.uri().path() {
+        match request.uri().path() {
             "/prometheus" | "/metrics" => match self.model.metrics().await {
                 Ok(text) => plain(StatusCode::OK, text),
                 Err(fault) => plain(fault.status, fault.to_string()),
             },
             _ => self.rest.respond(&self.model, request, 0).await,
-        };
-        if !is_http2 && self.is_leaving.load(Ordering::Relaxed) {
-            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
-        response
     }
 }

@@ -2,8 +2,8 @@
 
 mod call;
 mod contract;
-mod graph;
 mod fetch;
+mod graph;
 mod last_words;
 mod model;
 mod prepare;

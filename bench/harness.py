@@ -15,7 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -270,6 +270,19 @@ def under(measure: str, value: float, limit: float, unit: str) -> Row:
 
 def no_failures(measure: str, count: int) -> Row:
     return Row(measure, str(count), "0", count == 0)
+
+
+def conclude(measure: Callable[[], Iterable[Row]]) -> int:
+    """Prints the rows. The exit code is 1 for a missed target, and 2 if nothing could be said."""
+    try:
+        rows = list(measure())
+        if not rows:
+            raise BenchError("--only leaves nothing to measure")
+    except (BenchError, OSError, http.client.HTTPException) as error:
+        progress(f"error: {error}")
+        return 2
+    print(table(rows))
+    return 0 if all(row.met for row in rows) else 1
 
 
 def table(rows: Sequence[Row]) -> str:

@@ -243,15 +243,5 @@ def measure(arguments: argparse.Namespace) -> Iterator[Row]:
                 yield Row(f"{name}: {row.measure}", row.result, row.target, row.met)
 
 
-def main() -> int:
-    try:
-        rows = list(measure(parse_arguments()))
-    except BenchError as error:
-        harness.progress(f"error: {error}")
-        return 2
-    print(harness.table(rows))
-    return 0 if all(row.met for row in rows) else 1
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(harness.conclude(lambda: measure(parse_arguments())))

@@ -20,3 +20,6 @@ pub use self::spec::{
 pub use self::unit::{Endpoint, Logger, Parameter, Unit};
 pub use self::uri::ModelUri;
 pub use crate::SeldonDeployment;
+
+/// The most calls that share one `predict` on Candor's own servers.
+pub const MAX_BATCH_SIZE: usize = 1024;

@@ -189,6 +189,9 @@ fn v2_takes_json_and_binary_tensors() {
     let expected = json!({"id": "7", "model_name": "unit", "outputs": both});
     assert_eq!(post(&server, path, &json!({"id": "7", "inputs": both})), (200, expected));
 
+    let whole = json!({"inputs": [tensor("a", "INT32", json!([1.0, -2]))]});
+    assert_eq!(post(&server, path, &whole).1["outputs"][0]["data"], json!([1, -2]));
+
     let size = json!({"binary_data_size": 2});
     let input = json!({"name": "a", "datatype": "UINT8", "shape": [1, 2], "parameters": size});
     let head = json!({"inputs": [input]}).to_string();
@@ -203,6 +206,9 @@ fn v2_takes_json_and_binary_tensors() {
     for (request, complaint) in [
         (json!({}), "no \"inputs\""),
         (json!({"inputs": [tensor("a", "FP64", json!([1]))]}), "input a does not fit"),
+        (json!({"inputs": [tensor("a", "INT32", json!([1.7, 2.9]))]}), "1.7 is not a whole"),
+        (json!({"inputs": [tensor("a", "INT64", json!([[1, 2.5]]))]}), "2.5 is not a whole"),
+        (json!({"inputs": [tensor("a", "UINT8", json!([1, 256]))]}), "input a does not fit"),
         (json!({"inputs": [tensor("a", "REAL", json!([1, 2]))]}), "the datatype REAL"),
         (json!({"inputs": both, "outputs": [{"name": "c"}]}), "there is no output c"),
     ] {
@@ -241,6 +247,20 @@ fn a_batch_joins_calls_of_one_shape_and_a_bad_call_fails_alone() {
     for _ in 0..3 {
         assert_eq!(post_at_once(&server, &[json!([[1]])]), [(200, json!([[12, 1]]))]);
     }
+}
+
+#[test]
+fn a_batch_has_its_metrics_once_and_its_tags_on_each_answer() {
+    let code = "class Model:\n    def predict(self, X, names): return X\n    \
+                def tags(self): return {'t': 1}\n    \
+                def metrics(self): return [{'type': 'COUNTER', 'key': 'runs', 'value': 1}]";
+    let server = serve(code, json!({"max_batch_size": 3, "max_batch_time": 60}));
+    let call = || post(&server, "/predict", &rows(json!([[1]]))).1["meta"].take();
+    let metas = std::thread::scope(|scope| {
+        [(); 3].map(|()| scope.spawn(call)).map(|it| it.join().unwrap())
+    });
+    assert_eq!(metas.iter().filter(|meta| meta["metrics"][0]["key"] == "runs").count(), 1);
+    assert!(metas.iter().all(|meta| meta["tags"] == json!({"t": 1})), "{metas:?}");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use candor_api::model::{Node, Protocol, Provider};
 use http::StatusCode;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::exchange::Fault;
 
@@ -80,7 +80,16 @@ pub(super) fn average(protocol: Protocol, mut answers: Vec<Value>) -> Result<Val
         totals.iter_mut().zip(numbers).for_each(|(total, number)| *total += number);
     }
     sums.iter_mut().zip(totals).for_each(|(place, total)| **place = (total / count).into());
+    let merged = ["tags", "requestPath"].map(|field| (field, merge_meta(&answers, field)));
     let mut mean = answers.swap_remove(0);
+    for (field, entries) in merged {
+        if protocol == Protocol::Seldon && !entries.is_empty() {
+            if !mean["meta"].is_object() {
+                mean["meta"] = json!({});
+            }
+            mean["meta"][field] = entries.into();
+        }
+    }
     // A mean of integers is not one.
     for output in mean.get_mut("outputs").and_then(Value::as_array_mut).into_iter().flatten() {
         if let Some(datatype) = output.get_mut("datatype").filter(|it| **it != "FP32") {
@@ -88,6 +97,16 @@ pub(super) fn average(protocol: Protocol, mut answers: Vec<Value>) -> Result<Val
         }
     }
     Ok(mean)
+}
+
+/// A later child wins a key, as it does in a Python combiner.
+fn merge_meta(answers: &[Value], field: &str) -> Map<String, Value> {
+    answers
+        .iter()
+        .filter_map(|answer| answer["meta"][field].as_object())
+        .flatten()
+        .map(|(key, value)| (key.clone(), value.clone()))
+        .collect()
 }
 
 /// The shape of an answer, and its numbers in order.

@@ -52,7 +52,20 @@ fn split(payload: &Payload) -> Result<(Bytes, Bytes), String> {
 }
 
 fn parse<T: DeserializeOwned>(payload: &Payload) -> Result<T, String> {
-    serde_json::from_slice(&split(payload)?.0).map_err(|error| error.to_string())
+    from_json(&split(payload)?.0)
+}
+
+/// Python writes NaN and Infinity bare, so an error at one of them names it.
+fn from_json<T: DeserializeOwned>(json: &[u8]) -> Result<T, String> {
+    serde_json::from_slice(json).map_err(|error| {
+        let line = json.split(|byte| *byte == b'\n').nth(error.line().saturating_sub(1));
+        let rest = line.and_then(|it| it.get(error.column().saturating_sub(1)..));
+        let is_here = |word: &&str| rest.is_some_and(|it| it.starts_with(word.as_bytes()));
+        match ["NaN", "Infinity"].into_iter().find(is_here) {
+            Some(word) => format!("it holds {word}, which JSON does not allow; use finite numbers"),
+            None => error.to_string(),
+        }
+    })
 }
 
 fn unreadable(cause: impl std::fmt::Display) -> Fault {
@@ -73,7 +86,7 @@ fn edit(
     change: impl FnOnce(&mut Fields) -> Result<(), String>,
 ) -> Result<Payload, String> {
     let (json, tensors) = split(payload)?;
-    let mut fields = serde_json::from_slice(&json).map_err(|error| error.to_string())?;
+    let mut fields = from_json(&json)?;
     change(&mut fields)?;
     let json = serde_json::to_vec(&fields).map_err(|error| error.to_string())?;
     match &payload.format {

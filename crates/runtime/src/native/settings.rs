@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::StartError;
 use crate::log::Log;
 
-pub(super) const MAX_BATCH_SIZE: usize = 1024;
+pub(super) const MAX_BATCH_SIZE: usize = candor_api::model::MAX_BATCH_SIZE;
 const MAX_BATCH_SECONDS: f64 = 60.0;
 const DEFAULT_BATCH_SECONDS: f64 = 0.002;
 const MAX_THREADS: usize = 256;

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use url::Url;
+
 use super::{absent, check_name, one_of};
 use crate::model::{
-    ModelUri, Parameter, Predictor, Protocol, Provider, SeldonDeploymentSpec, Unit,
+    MAX_BATCH_SIZE, ModelUri, Parameter, Predictor, Protocol, Provider, SeldonDeploymentSpec, Unit,
 };
 use crate::{FieldPath, Problem, names, quoted};
 
@@ -60,6 +62,8 @@ pub(super) fn check(
         if let Some(logger) = &unit.logger {
             let modes = ["all", "request", "response"];
             problems.extend(one_of(path.key("logger").key("mode"), &logger.mode, &modes));
+            let url = logger.url.as_deref().filter(|url| !url.is_empty());
+            problems.extend(url.and_then(|it| check_logger_url(it, path.key("logger").key("url"))));
         }
         problems.extend(unit.model_uri.as_ref().and_then(|it| check_uri(it, path.key("modelUri"))));
         if let Some(secret) = &unit.env_secret_ref_name {
@@ -86,6 +90,7 @@ fn check_provider(
                 problems.push(absent(path.key("modelUri"), hint));
             }
             problems.extend(check_server(&server, spec.protocol(), path.key("implementation")));
+            problems.extend(check_batch_size(&server, unit, path));
         }
         Provider::RandomAbTest => problems.extend(check_ab_test(unit, path)),
         Provider::AverageCombiner | Provider::SimpleRouter | Provider::SimpleModel => {}
@@ -120,6 +125,34 @@ fn check_server(server: &str, protocol: Protocol, path: FieldPath) -> Option<Pro
     (protocol == Protocol::Tensorflow && WITHOUT_TENSORFLOW.contains(&server)).then(|| {
         Problem::error(path, format!("{name} does not speak the tensorflow protocol"))
             .hint("set `spec.protocol` to seldon or v2")
+    })
+}
+
+fn check_batch_size(server: &str, unit: &Unit, path: &FieldPath) -> Option<Problem> {
+    let mut parameters = unit.parameters.iter().enumerate();
+    let (index, size) = parameters.rfind(|(_, it)| it.name == "max_batch_size")?;
+    let size = size.typed()?;
+    let text = size.as_str().map_or_else(|| size.to_string(), str::to_owned);
+    if text.trim().parse().is_ok_and(|size: usize| size <= MAX_BATCH_SIZE) {
+        return None;
+    }
+    let path = path.key("parameters").index(index).key("value");
+    let message = "Candor's own server does not start with this `max_batch_size`";
+    let problem = match server {
+        "PYTHON_SERVER" => Problem::error(path, message),
+        // On a cluster these may run their usual image, which has its own rules.
+        "SKLEARN_SERVER" | "XGBOOST_SERVER" => Problem::warning(path, message),
+        _ => return None,
+    };
+    Some(problem.hint(format!("set it to a whole number of calls, up to {MAX_BATCH_SIZE}")))
+}
+
+fn check_logger_url(url: &str, path: FieldPath) -> Option<Problem> {
+    let is_web = Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
+    // The URL is not quoted, as it may hold a password.
+    (!is_web).then(|| {
+        Problem::error(path, "the logger's `url` is not an http or https URL")
+            .hint("write it as in http://logger.example/events")
     })
 }
 
@@ -164,5 +197,34 @@ fn check_uri(uri: &str, path: FieldPath) -> Option<Problem> {
         ),
         ModelUri::Path("") => Some(absent(path, "say where the model is")),
         ModelUri::Remote { .. } | ModelUri::Path(_) | ModelUri::Web(_) => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn what_would_stop_a_server_from_starting_is_found() {
+        for (url, size, expected) in [
+            ("http://logger.example", "1024", None),
+            ("", "1", None),
+            ("not a url", "1", Some("not an http or https URL")),
+            ("logger:80", "1", Some("not an http or https URL")),
+            ("", "1025", Some("up to 1024")),
+            ("", "-1", Some("up to 1024")),
+        ] {
+            let predictor = json!({"name": "a", "graph": {
+                "name": "m", "implementation": "PYTHON_SERVER", "modelUri": "gs://b",
+                "logger": {"mode": "all", "url": url},
+                "parameters": [{"name": "max_batch_size", "type": "INT", "value": size}],
+            }});
+            let (predictor, mut found) = (serde_json::from_value(predictor).unwrap(), Vec::new());
+            check(&SeldonDeploymentSpec::default(), &predictor, &FieldPath::default(), &mut found);
+            assert_eq!(found.len(), usize::from(expected.is_some()), "{found:?}");
+            assert!(expected.is_none_or(|it| format!("{found:?}").contains(it)), "{found:?}");
+        }
     }
 }

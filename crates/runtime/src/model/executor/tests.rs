@@ -13,9 +13,9 @@ use tokio::sync::Barrier;
 
 use super::{Executor, Settings};
 use crate::log::Log;
-use crate::model::Telemetry;
 use crate::model::exchange::{Answer, Endpoint, Exchange, Fault, Operation, Payload};
 use crate::model::split::{Branch, Splitter};
+use crate::model::{Telemetry, builtin, message};
 
 /// Each call, as `unit step model body`.
 type Calls = Arc<Mutex<Vec<String>>>;
@@ -298,4 +298,36 @@ async fn a_shadow_that_hangs_costs_callers_nothing() {
     }
     let metrics = bench.metrics().await;
     assert!(metrics.contains("predictor_name=\"hangs\",outcome=\"dropped\"} 44\n"), "{metrics}");
+}
+
+#[test]
+fn an_average_keeps_the_meta_of_every_child() {
+    let answer = |meta| json!({"data": {"ndarray": [1.0]}, "meta": meta});
+    let answers = vec![
+        answer(Value::Null),
+        answer(json!({"tags": {"a": 1, "both": 1}, "requestPath": {"a": "a:1"}})),
+        answer(json!({"tags": {"both": 2}, "requestPath": {"b": "b:1"}})),
+    ];
+    let meta = json!({"tags": {"a": 1, "both": 2}, "requestPath": {"a": "a:1", "b": "b:1"}});
+    assert_eq!(builtin::average(Protocol::Seldon, answers).unwrap(), answer(meta));
+}
+
+#[test]
+fn a_number_that_json_lacks_is_named() {
+    for (number, cause) in [
+        ("NaN", "it holds NaN"),
+        ("Infinity", "it holds Infinity"),
+        ("-Infinity", "it holds Infinity"),
+        ("None", "expected value"),
+    ] {
+        let answer = || Payload::json(format!("{{\"NaN\": 1,\n\"outputs\": [1, {number}]}}"));
+        for fault in [
+            message::chain(Protocol::V2, answer()).err(),
+            message::with_routing(answer(), &message::Routing::new()).err(),
+            message::read_answer::<Value>(Protocol::Seldon, message::PREDICT, answer()).err(),
+        ] {
+            let fault = fault.unwrap();
+            assert!(fault.status == 502 && fault.message.contains(cause), "{fault}");
+        }
+    }
 }

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import importlib
+import itertools
 import operator
+import struct
 from typing import Any, Sequence
 
 
@@ -28,6 +30,10 @@ class Arrays:
             flat = [flat[start : start + width] for start in range(0, len(flat), width)]
         return flat
 
+    def integers(self, values: Any, shape: Sequence[int], dtype: str) -> Any:
+        """Like `shaped`, but refuses a value that the type cannot hold."""
+        return self.shaped(list(memoryview(_packed(values, dtype)).cast(dtype)), shape)
+
     def view(self, value: Any) -> Any:
         """Something with an array's `shape`, `dtype`, `ravel` and `tolist`, or else None."""
         if isinstance(value, list):
@@ -48,6 +54,9 @@ class NumpyArrays(Arrays):
 
     def shaped(self, values: Any, shape: Sequence[int], dtype: str | None = None) -> Any:
         return self._array(values, dtype).reshape(shape)
+
+    def integers(self, values: Any, shape: Sequence[int], dtype: str) -> Any:
+        return self._numpy.frombuffer(_packed(values, dtype), dtype).reshape(shape)
 
     def view(self, value: Any) -> Any:
         if isinstance(value, self._ndarray):
@@ -92,3 +101,21 @@ def _flatten(value: Any) -> list[Any]:
     if not isinstance(value, list):
         return [value]
     return [leaf for item in value for leaf in _flatten(item)]
+
+
+def _packed(values: Any, dtype: str) -> bytearray:
+    """Unlike numpy, `struct` neither truncates nor wraps."""
+    flat = values if isinstance(values, list) else [values]
+    while flat and isinstance(flat[0], list) and set(map(type, flat)) == {list}:
+        flat = list(itertools.chain.from_iterable(flat))
+    layout = f"={len(flat)}{dtype}"
+    try:
+        return bytearray(struct.pack(layout, *flat))
+    except struct.error:
+        return bytearray(struct.pack(layout, *map(_whole, flat)))
+
+
+def _whole(value: Any) -> int:
+    if isinstance(value, float) and not value.is_integer():
+        raise ValueError(f"{value} is not a whole number")
+    return int(value)

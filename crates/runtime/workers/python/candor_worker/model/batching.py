@@ -8,6 +8,7 @@ from typing import Any, Iterator, NamedTuple
 from ..channel import Call
 from . import contract
 from .calls import Calls, failed, reply
+from .component import LaterShare
 from .protocol import Protocol
 
 
@@ -76,6 +77,9 @@ class Batcher:
             # Only the calls at fault fail.
             yield from (self._calls.answer(*member.call) for member in members)
             return
+        # Metrics describe one run, so they are counted once.
+        for index, later in enumerate(map(contract.SeldonResponse.create, shares[1:]), 1):
+            shares[index] = LaterShare(later.data, later.tags, [])
         for (call, request, _, _, meta), share in zip(members, shares):
             try:
                 answer = reply(call[0], 200, protocol.write("predict", request, meta, share))
@@ -90,10 +94,9 @@ class _Indivisible(Exception):
 
 def _split(protocol: Protocol, result: Any, counts: list[int]) -> list[Any]:
     if isinstance(result, contract.SeldonResponse):
-        # Its metrics describe one run, so they are counted once.
         return [
-            contract.SeldonResponse(data, result.tags, [] if index else result.metrics)
-            for index, data in enumerate(_split(protocol, result.data, counts))
+            contract.SeldonResponse(data, result.tags, result.metrics)
+            for data in _split(protocol, result.data, counts)
         ]
     if isinstance(result, dict) and result and protocol.has_named_outputs:
         columns = [_split(protocol, output, counts) for output in result.values()]

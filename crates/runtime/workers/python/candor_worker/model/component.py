@@ -13,6 +13,10 @@ from .metrics import Metrics
 Method = Callable[..., Any]
 
 
+class LaterShare(contract.SeldonResponse):
+    """Rows of a batch whose metrics went with its first call."""
+
+
 class Component:
     """Methods are looked up once, which keeps the path of a call short."""
 
@@ -70,11 +74,14 @@ class Component:
         """Gives a result's data, its tags and the metrics to show, and records all metrics."""
         tags: Json = {}
         metrics: list[Json] = []
+        own_metrics = self._metrics
         if isinstance(result, contract.SeldonResponse):
+            if isinstance(result, LaterShare):
+                own_metrics = None
             result, tags, metrics = result.data, result.tags, result.metrics
             self.metrics.check_and_record(metrics, step)
-        if self._metrics:
-            standing = optional(self._metrics, [])
+        if own_metrics:
+            standing = optional(own_metrics, [])
             self.metrics.check_and_record(standing, step)
             metrics = standing + metrics
         if self._tags:

@@ -57,8 +57,9 @@ class V2(Protocol):
         name, datatype = str(tensor["name"]), str(tensor["datatype"])
         if datatype not in _CODES:
             raise bad_data(f"input {name} has the datatype {datatype}, not one of {list(_CODES)}")
+        build = self.arrays.integers if "INT" in datatype else self.arrays.shaped
         try:
-            return name, self.arrays.shaped(tensor["data"], tensor["shape"], _CODES[datatype])
+            return name, build(tensor["data"], tensor["shape"], _CODES[datatype])
         except _MALFORMED as error:
             raise bad_data(f"input {name} does not fit its datatype and shape: {error}") from None
 

@@ -170,3 +170,46 @@ fn long_names_stay_distinct_and_valid() {
     assert!(first != second && first.len() <= 52 && !first.contains("--"), "{first} {second}");
     assert_eq!(shortened("x".repeat(52), 52), "x".repeat(52));
 }
+
+/// A canary whose name is too long for a Service, and whose pods get one second to stop.
+fn canary(share: u32) -> Vec<(Key, Value)> {
+    let predictor = |name, traffic| {
+        let pod = json!({"containers": [{"name": "m", "image": "m:1"}], "terminationGracePeriodSeconds": 1});
+        let executor =
+            json!({"env": [{"name": "CORS_ALLOWED_ORIGINS", "value": "https://shop.example"}]});
+        json!({"name": name, "traffic": traffic, "graph": {"name": "m"}, "componentSpecs": [{"spec": pod}], "svcOrchSpec": executor})
+    };
+    let model = json!({
+        "apiVersion": "machinelearning.seldon.io/v1", "kind": "SeldonDeployment",
+        "metadata": {"name": "x".repeat(70), "namespace": "shop"},
+        "spec": {"predictors": [predictor("main", 100 - share), predictor("canary", share)]},
+    });
+    let plan =
+        planner(candor_api::decode(&model).object.unwrap()).plan(&world(&Settings::default(), []));
+    let applied = plan.children.into_iter().filter_map(|child| match child.wish {
+        Wish::Apply(body) => Some((child.key, body)),
+        _ => None,
+    });
+    applied.collect()
+}
+
+#[test]
+fn weights_reach_only_the_splitter_which_keeps_the_predictors_origins() {
+    let (before, after) = (canary(10), canary(50));
+    let changed: Vec<_> = after.iter().filter(|child| !before.contains(child)).collect();
+    let [(_, splitter)] = changed[..] else { panic!("{changed:#?}") };
+    let container = &splitter["spec"]["template"]["spec"]["containers"][0];
+    assert_eq!(
+        (&container["name"], &container["env"][0]["value"]),
+        (&json!("split"), &json!("https://shop.example"))
+    );
+}
+
+#[test]
+fn a_models_children_keep_within_the_servers_limits() {
+    let children = canary(10);
+    assert!(children.iter().all(|(key, _)| key.name.len() <= 63));
+    let delay = "/spec/template/spec/containers/0/lifecycle/preStop/sleep/seconds";
+    let delays: Vec<_> = children.iter().filter_map(|(_, child)| child.pointer(delay)).collect();
+    assert_eq!(delays, [1, 1]);
+}

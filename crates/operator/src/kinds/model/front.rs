@@ -1,7 +1,7 @@
 //! The Service named after the resource. It leads to the only predictor or, for a canary or a
 //! shadow, to pods that split the calls. Only those pods know the weights.
 
-use candor_api::model::{PredictorLayout, Protocol};
+use candor_api::model::{PredictorLayout, Protocol, child_name};
 use candor_api::{Code, SeldonDeployment};
 use serde_json::json;
 
@@ -28,14 +28,14 @@ fn destination(model: &SeldonDeployment, layout: &[PredictorLayout<'_>]) -> Stri
 pub(super) fn reads(model: &SeldonDeployment) -> Vec<Key> {
     let destination = destination(model, &model.layout());
     vec![
-        key(Resource::SERVICE, &model.metadata, model.name()),
+        key(Resource::SERVICE, &model.metadata, &child_name(model.name())),
         key(Resource::DEPLOYMENT, &model.metadata, &destination),
     ]
 }
 
 impl Draft<'_> {
     pub(super) fn add_front(&mut self, layout: &[PredictorLayout<'_>]) -> Result<(), Cause> {
-        let (model, name) = (self.model, self.model.name());
+        let (model, name) = (self.model, &*child_name(self.model.name()));
         let address = |service: &str, port: u16| {
             let namespace = model.namespace().unwrap_or_default();
             format!("http://{service}.{namespace}.svc:{port}{}", prediction_path(model, layout))

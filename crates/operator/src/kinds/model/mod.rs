@@ -9,6 +9,7 @@ mod unit;
 use candor_api::SeldonDeployment;
 use candor_api::model::{
     ComponentSpec, GRPC_PORT, HTTP_PORT, PodLayout, Predictor, PredictorLayout, annotation,
+    child_name,
 };
 use serde_json::{Value, json};
 
@@ -65,7 +66,7 @@ impl Draft<'_> {
     }
 
     fn identity(&self) -> Value {
-        json!({"seldon-deployment-id": shortened(self.model.name().to_owned(), 63)})
+        json!({"seldon-deployment-id": child_name(self.model.name())})
     }
 
     fn add_predictor(&mut self, layout: &PredictorLayout<'_>) -> Result<(), Cause> {

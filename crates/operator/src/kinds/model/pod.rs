@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::PORTS;
 use super::unit::Place;
 use crate::json::{map_at, merged, unique_by};
-use crate::key::items;
+use crate::key::{items, text};
 use crate::kinds::pods::{add_pull_secret, literal_variable, restricted};
 use crate::kinds::resources::{Role, complete};
 use crate::plan::{Cause, World};
@@ -81,7 +81,15 @@ pub(super) fn for_executor(
 
 pub(super) fn for_splitter(model: &SeldonDeployment, world: &World<'_>) -> Value {
     let split = literal_variable("CANDOR_SPLIT", &json!(model.split()).to_string());
-    alone(proxy("split", "split", vec![split], json!({}), model, world), world)
+    // It stands where the executors stood, so it must not allow more origins or smaller bodies.
+    let is_shared = |variable: &&Value| {
+        let name = text(variable, "/name");
+        name.starts_with("CORS_") || name == "CANDOR_MAX_PAYLOAD_BYTES"
+    };
+    let predictors = model.spec.predictors.iter().rev();
+    let shared = predictors.flat_map(|predictor| &predictor.svc_orch_spec.env).filter(is_shared);
+    let env = unique_by("name", shared.cloned().chain([split]));
+    alone(proxy("split", "split", env, json!({}), model, world), world)
 }
 
 fn alone(container: Value, world: &World<'_>) -> Value {

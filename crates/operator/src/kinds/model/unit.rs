@@ -14,7 +14,7 @@ use crate::plan::{Cause, World};
 
 pub(super) const MODELS: &str = "/mnt/models";
 /// Longer than the executor beside it keeps taking calls after SIGTERM.
-const STOP_DELAY_SECONDS: u32 = 10;
+const STOP_DELAY_SECONDS: u64 = 10;
 
 /// One unit, and all that surrounds it.
 pub(super) struct Place<'a> {
@@ -62,13 +62,19 @@ impl Place<'_> {
             json!({"name": "seldon-podinfo", "downwardAPI": annotations}),
             needs,
         );
+        // The server refuses a delay that is longer than the pod's time to stop.
+        let grace = self.pod["terminationGracePeriodSeconds"].as_u64();
+        let delay = grace.map_or(STOP_DELAY_SECONDS, |grace| grace.min(STOP_DELAY_SECONDS));
         // There is no default liveness probe, which would kill a model that loads slowly.
         for (field, default) in [
             (
                 "readinessProbe",
                 json!({"tcpSocket": {"port": self.active_port()}, "periodSeconds": 1, "failureThreshold": 5}),
             ),
-            ("lifecycle", json!({"preStop": {"sleep": {"seconds": STOP_DELAY_SECONDS}}})),
+            (
+                "lifecycle",
+                json!((delay > 0).then(|| json!({"preStop": {"sleep": {"seconds": delay}}}))),
+            ),
             ("terminationMessagePolicy", json!("FallbackToLogsOnError")),
         ] {
             if container[field].is_null() {

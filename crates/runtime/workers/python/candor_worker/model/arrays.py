@@ -32,7 +32,8 @@ class Arrays:
 
     def integers(self, values: Any, shape: Sequence[int], dtype: str) -> Any:
         """Like `shaped`, but refuses a value that the type cannot hold."""
-        return self.shaped(list(memoryview(_packed(values, dtype)).cast(dtype)), shape)
+        numbers = struct.iter_unpack(f"={dtype}", _packed(values, dtype))
+        return self.shaped([number for (number,) in numbers], shape)
 
     def view(self, value: Any) -> Any:
         """Something with an array's `shape`, `dtype`, `ravel` and `tolist`, or else None."""

@@ -57,10 +57,11 @@ fn installing_again_changes_nothing_and_a_dry_run_shows_the_same() {
         all["items"].as_array().unwrap().iter().map(version).collect()
     };
     let before = versions();
-    assert_eq!(before.len(), 17);
+    let printed = fs::read_to_string(ns.folder().join("all.yaml")).unwrap();
+    assert_eq!(before.len(), printed.lines().filter(|line| line.starts_with("kind: ")).count());
     assert!(install(&ns, "").ok().contains("/candor@sha256:"));
     assert_eq!(versions(), before);
-    assert!(fs::read_to_string(ns.folder().join("all.yaml")).unwrap().contains(&image(&ns)));
+    assert!(printed.contains(&image(&ns)));
 }
 
 #[test]

@@ -69,8 +69,8 @@ codes! {
     "Images" {
         ImageNotFound: "The image does not exist" => "correct the name or tag, or push the image",
         ImagePullDenied: "The registry refuses to hand out the image" => "check the image's name, then the pull secret",
-        RegistryUnreachable: "The node cannot reach the registry" => "check the registry's name, and the node's DNS, route and trusted certificates",
-        ImagePullSlow: "A pull began long ago and has not finished" => "mirror, pre-pull or shrink the image",
+        RegistryUnreachable: "The node or the operator cannot reach the registry" => "check the registry's name, and the node's DNS, route and trusted certificates",
+        ImagePullSlow: "A pull is taking long, and has not finished" => "mirror, pre-pull or shrink the image",
     }
     "Init containers" {
         InitFailed: "An init container fails" => "fix the quoted error",
@@ -123,11 +123,21 @@ codes! {
         ObjectUndecodable: "A controller cannot decode an object, which stalls all of its kind" => "correct the malformed object, which may be someone else's",
         StatefulSetPinned: "A StatefulSet waits for a broken pod of an earlier revision" => "delete that pod",
     }
+    "Rollouts" {
+        HookFailed: "A rollout's hook fails" => "fix the quoted error, then roll out again",
+        StrategyFailed: "The pod of a Custom strategy fails" => "fix the quoted error, then roll out again",
+        RolloutTimedOut: "A rollout made no progress in the time allowed" => "find what held it up, or raise timeoutSeconds",
+        RolloutCancelled: "Someone cancelled the latest rollout" => "retry it, or undo the change",
+        RolloutNotTriggered: "No trigger starts a rollout of the current template" => "run candor rollout latest, or add a ConfigChange trigger",
+        RolloutPaused: "A change waits while rollouts are paused" => "run candor rollout resume",
+        ImageTriggerUnresolved: "An image trigger's tag points at no image" => "set the tag with candor tag",
+    }
     "Candor's own kinds" {
         InvalidSpec: "The object's spec has a mistake" => "correct the named field",
         ChildConflict: "An object that is not Candor's has the name of a child" => "rename or delete one of the two",
         FunctionMissing: "A trigger names a Function that does not exist" => "deploy the Function, or correct the name",
         AuthUnenforceable: "A route's authentication cannot be enforced, so it stays closed" => "create the Secret, or use a gateway that can enforce it",
+        RegistryNotAllowed: "An image stream names a registry that the operator may not ask" => "have an administrator add it to the setting allowed-registries",
         ApiError: "A request to the API server failed" => "read the quoted error; the operator keeps trying",
     }
     "Anything else" {

@@ -5,6 +5,9 @@ use serde_json::{Value, json};
 use crate::Kind;
 
 impl Kind {
+    /// The category of every CRD of ours, by which discovery tells them from a cluster's own APIs.
+    pub const CATEGORY: &str = "candor";
+
     /// The kind's CustomResourceDefinition.
     ///
     /// It leaves `spec` untyped: the operator validates, so that a mistake reaches the status,
@@ -12,6 +15,8 @@ impl Kind {
     pub fn crd(self) -> Value {
         let names = self.names();
         let versions = std::iter::once(&names.version).chain(self.older_versions());
+        let all = self.is_openshifts().then_some("all");
+        let categories: Vec<_> = all.into_iter().chain([Self::CATEGORY]).collect();
         json!({
             "apiVersion": "apiextensions.k8s.io/v1",
             "kind": "CustomResourceDefinition",
@@ -24,7 +29,7 @@ impl Kind {
                     "plural": names.plural,
                     "singular": names.kind.to_lowercase(),
                     "shortNames": names.short_names,
-                    "categories": ["candor"],
+                    "categories": categories,
                 },
                 // A definition first made through v1beta1 has this set, which forbids defaults.
                 "preserveUnknownFields": false,
@@ -43,18 +48,38 @@ impl Kind {
             json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}),
             json!({"name": "Message", "type": "string", "jsonPath": ready("message"), "priority": 1}),
         ];
-        if self == Self::SeldonDeployment {
-            columns.insert(0, column("State", ".status.state"));
-            subresources["scale"] = json!({
-                "specReplicasPath": ".spec.replicas",
-                "statusReplicasPath": ".status.replicas",
-            });
+        let count = |name, path: &str| json!({"name": name, "type": "integer", "jsonPath": path});
+        let mut scale =
+            json!({"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"});
+        let mut schema = schema();
+        match self {
+            Self::SeldonDeployment => {
+                columns.insert(0, column("State", ".status.state"));
+                subresources["scale"] = scale;
+            }
+            Self::ImageStream => columns.insert(0, column("Tags", ".status.tagNames")),
+            Self::DeploymentConfig => {
+                let as_oc = [
+                    count("Revision", ".status.latestVersion"),
+                    count("Desired", ".spec.replicas"),
+                    count("Current", ".status.updatedReplicas"),
+                    column("Triggered By", ".status.triggeredBy"),
+                ];
+                columns.splice(..0, as_oc);
+                scale["labelSelectorPath"] = ".status.selector".into();
+                subresources["scale"] = scale;
+                // The scale subresource cannot be read while the field is absent.
+                let replicas = json!({"type": "integer", "format": "int32", "default": 0});
+                schema["properties"]["spec"]["type"] = "object".into();
+                schema["properties"]["spec"]["properties"] = json!({"replicas": replicas});
+            }
+            Self::Function | Self::HttpTrigger | Self::CronJobTrigger => {}
         }
         json!({
             "name": name,
             "served": true,
             "storage": name == self.names().version,
-            "schema": {"openAPIV3Schema": schema()},
+            "schema": {"openAPIV3Schema": schema},
             "subresources": subresources,
             "additionalPrinterColumns": columns,
         })

@@ -40,7 +40,9 @@ pub fn is_claimed(value: &Value) -> bool {
     let group = api_version.split('/').next().unwrap_or_default();
     Kind::ALL.iter().map(|served| served.names()).any(|names| {
         let is_slip = || {
-            api_version == EARLY_KUBELESS_VERSION || strsim::osa_distance(group, names.group) <= 1
+            api_version == EARLY_KUBELESS_VERSION
+                || names.group.strip_suffix(".openshift.io") == Some(group)
+                || strsim::osa_distance(group, names.group) <= 1
         };
         group == names.group || (kind == names.kind && is_slip())
     })

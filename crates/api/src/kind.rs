@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use crate::decode::{Decoded, decode_as};
 use crate::model::SeldonDeploymentSpec;
+use crate::rollout::{DeploymentConfigSpec, ImageStreamSpec};
 use crate::schema::Schema;
 use crate::{CronJobTriggerSpec, FunctionSpec, HttpTriggerSpec};
 
@@ -55,6 +56,7 @@ macro_rules! served_kinds {
 
         /// An object of any served kind.
         #[derive(Clone, Debug, PartialEq)]
+        #[expect(clippy::large_enum_variant, reason = "few are held, and each is large")]
         pub enum Served {
             $($name($name),)+
         }
@@ -106,6 +108,8 @@ served_kinds! {
     HttpTrigger(HttpTriggerSpec) = "HTTPTrigger", "kubeless.io", "v1beta1", "httptriggers", [];
     CronJobTrigger(CronJobTriggerSpec) = "CronJobTrigger", "kubeless.io", "v1beta1", "cronjobtriggers", [];
     SeldonDeployment(SeldonDeploymentSpec) = "SeldonDeployment", "machinelearning.seldon.io", "v1", "seldondeployments", ["sdep"];
+    ImageStream(ImageStreamSpec) = "ImageStream", "image.openshift.io", "v1", "imagestreams", ["is"];
+    DeploymentConfig(DeploymentConfigSpec) = "DeploymentConfig", "apps.openshift.io", "v1", "deploymentconfigs", ["dc"];
 }
 
 impl Kind {
@@ -113,8 +117,13 @@ impl Kind {
     pub(crate) const fn older_versions(self) -> &'static [&'static str] {
         match self {
             Self::SeldonDeployment => &["v1alpha2", "v1alpha3"],
-            Self::Function | Self::HttpTrigger | Self::CronJobTrigger => &[],
+            _ => &[],
         }
+    }
+
+    /// Whether a cluster may serve the kind itself, in which case Candor leaves it alone.
+    pub const fn is_openshifts(self) -> bool {
+        matches!(self, Self::DeploymentConfig | Self::ImageStream)
     }
 }
 

@@ -10,9 +10,11 @@ pub mod model;
 mod names;
 mod problem;
 mod quantity;
+pub mod rollout;
 mod schedule;
 mod schema;
 mod settings;
+pub mod store;
 mod text;
 mod trigger;
 
@@ -23,11 +25,13 @@ pub use function::{
     checksum,
 };
 pub use kind::{
-    CronJobTrigger, Function, HttpTrigger, Kind, Names, Object, SeldonDeployment, Served,
+    CronJobTrigger, DeploymentConfig, Function, HttpTrigger, ImageStream, Kind, Names, Object,
+    SeldonDeployment, Served,
 };
 pub use last_words::{LastWords, NotLastWords};
 pub use problem::{FieldPath, Problem, Severity, Step, nearest, quoted};
 pub use quantity::{Quantity, QuantityError};
-pub use settings::{SYSTEM_NAMESPACE, Settings};
+pub use rollout::revision;
+pub use settings::{AllowedRegistry, SYSTEM_NAMESPACE, Settings};
 pub use text::printable;
 pub use trigger::{CronJobTriggerSpec, HttpTriggerSpec};

@@ -60,7 +60,40 @@ pub(crate) const HOST: Rule = Rule {
     hint: "write a lowercase DNS name such as api.example.com: no scheme, port, path or IP address",
 };
 
-const NAMESPACE: Rule = Rule {
+/// With the number of a revision, it is the value of a label.
+pub(crate) const CONFIG: Rule = Rule {
+    allows: |name| name.len() <= 58 && is_subdomain(name),
+    what: "DeploymentConfig name",
+    hint: "it also labels pods: use up to 58 lowercase letters, digits, `-` and `.`",
+};
+
+pub(crate) const CONTAINER: Rule =
+    Rule { allows: is_label, what: "container name", hint: NAMESPACE.hint };
+
+pub(crate) const STREAM: Rule = Rule {
+    allows: is_subdomain,
+    what: "ImageStream name",
+    hint: "write STREAM:TAG, with no registry; another namespace goes in `namespace`",
+};
+
+pub(crate) const TAG: Rule = Rule {
+    allows: |tag| {
+        let is_allowed = |b: u8| b.is_ascii_alphanumeric() || b"-_.".contains(&b);
+        (1..=128).contains(&tag.len())
+            && !tag.starts_with(['-', '.'])
+            && tag.bytes().all(is_allowed)
+    },
+    what: "tag",
+    hint: "use up to 128 letters, digits, `-`, `_` and `.`",
+};
+
+pub(crate) const IMAGE: Rule = Rule {
+    allows: |image| !image.contains("://") && image.bytes().all(|b| b.is_ascii_graphic()),
+    what: "image",
+    hint: "write it as in quay.io/team/shop:1.2, with no scheme or spaces",
+};
+
+pub(crate) const NAMESPACE: Rule = Rule {
     allows: is_label,
     what: "namespace",
     hint: "use up to 63 lowercase letters, digits and `-`, with a letter or digit at each end",
@@ -118,7 +151,7 @@ pub(crate) fn validate_labels(
     }
 }
 
-fn is_label(name: &str) -> bool {
+pub(crate) fn is_label(name: &str) -> bool {
     name.len() <= 63 && is_dns_part(name)
 }
 

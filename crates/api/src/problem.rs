@@ -126,6 +126,34 @@ impl Serialize for FieldPath {
     }
 }
 
+pub(crate) fn absent(path: FieldPath, hint: &str) -> Problem {
+    Problem::error(path.clone(), format!("{} is missing", path.subject())).hint(hint)
+}
+
+pub(crate) fn one_of(path: FieldPath, written: &str, choices: &[&str]) -> Option<Problem> {
+    let hint = format!("choose from {}", choices.join(", "));
+    match written {
+        _ if choices.contains(&written) => None,
+        "" => Some(absent(path, &hint)),
+        _ => {
+            let message = format!("{} cannot be {}", path.subject(), quoted(written));
+            Some(Problem::error(path, message).hint(hint).suggest(written, choices.iter().copied()))
+        }
+    }
+}
+
+pub(crate) fn not_negative(path: FieldPath, replicas: Option<i32>) -> Option<Problem> {
+    let replicas = replicas.filter(|&replicas| replicas < 0)?;
+    Some(
+        Problem::error(path, format!("there cannot be {replicas} replicas"))
+            .hint("write 0 or more"),
+    )
+}
+
+pub(crate) fn no_effect(path: FieldPath, hint: &str) -> Problem {
+    Problem::warning(path.clone(), format!("{} has no effect", path.subject())).hint(hint)
+}
+
 /// A user's word as messages show it: in backticks, short, and with invisible characters spelled out.
 pub fn quoted(word: &str) -> String {
     const LONGEST: usize = 80;

@@ -5,6 +5,7 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use crate::problem::one_of;
 use crate::{FieldPath, Problem, Quantity, nearest, quoted};
 
 const QUANTITY: &str = "io.k8s.apimachinery.pkg.api.resource.Quantity";
@@ -79,6 +80,10 @@ impl Schema {
             } else {
                 Err(mismatch(path, "a whole number or a string", value))
             };
+        }
+        if let Some((choices, written)) = schema["enum"].as_array().zip(value.as_str()) {
+            let choices: Vec<_> = choices.iter().filter_map(Value::as_str).collect();
+            return one_of(path.clone(), written, &choices).map_or(Ok(()), Err);
         }
         let Some(expected) = schema["type"].as_str().or(schema["type"][0].as_str()) else {
             return Ok(());
@@ -194,6 +199,9 @@ fn mismatch(path: &FieldPath, wanted: &str, value: &Value) -> Problem {
         ("a map", Value::Array(_)) => "write `key: value` lines, without `- `".to_owned(),
         ("a map", _) => {
             "write indented `key: value` lines, with a space after each colon".to_owned()
+        }
+        ("a string", Value::Object(_)) if path.to_string().ends_with("selector.matchLabels") => {
+            "this selector is a plain map: move the labels up, out of `matchLabels`".to_owned()
         }
         ("a string", Value::Bool(_)) => {
             "put it in quotes: YAML reads yes, no, on, off, y and n as booleans".to_owned()

@@ -8,6 +8,8 @@ mod http_trigger;
 mod model;
 mod pods;
 mod resources;
+mod store;
+mod rollout;
 
 use std::collections::BTreeMap;
 
@@ -28,6 +30,8 @@ pub(crate) fn planner(object: Served) -> Box<dyn Planner> {
         Served::HttpTrigger(trigger) => Box::new(http_trigger::with_annotated_guard(trigger)),
         Served::CronJobTrigger(trigger) => Box::new(trigger),
         Served::SeldonDeployment(model) => Box::new(model),
+        Served::ImageStream(_) => Box::new(KeepChildren),
+        Served::DeploymentConfig(config) => Box::new(config),
     }
 }
 
@@ -35,6 +39,7 @@ pub(crate) fn planner(object: Served) -> Box<dyn Planner> {
 pub(crate) fn fallback(key: &Key, object: &Value) -> Box<dyn Planner> {
     match http_trigger::Unplanned::asking_for_a_password(key, object) {
         Some(trigger) => Box::new(trigger),
+        None if key.resource == Resource::DEPLOYMENT_CONFIG => Box::new(rollout::Unplanned),
         None => Box::new(KeepChildren),
     }
 }

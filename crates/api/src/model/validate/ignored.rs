@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value};
 
 use crate::model::{Predictor, SeldonDeploymentSpec, annotation};
+use crate::problem::no_effect;
 use crate::{FieldPath, Problem, quoted};
 
 const OTLP: &str = "the executor sends traces by OTLP: set OTEL_EXPORTER_OTLP_ENDPOINT, OTEL_SERVICE_NAME and OTEL_TRACES_SAMPLER";
@@ -105,6 +106,3 @@ pub(super) fn annotations(
     }
 }
 
-fn no_effect(path: FieldPath, hint: &str) -> Problem {
-    Problem::warning(path.clone(), format!("{} has no effect", path.subject())).hint(hint)
-}

@@ -10,6 +10,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use super::{Predictor, SeldonDeploymentSpec, annotation};
 use crate::decode::Spec;
+use crate::problem::{absent, not_negative, one_of};
 use crate::{FieldPath, Problem, names, quoted};
 
 const MOST_PREDICTORS: usize = 20;
@@ -184,28 +185,4 @@ fn check_name(path: FieldPath, name: &str) -> Option<Problem> {
         "" => Some(absent(path, "give a name in lowercase letters, digits and `-`")),
         _ => names::PART.check(path, name),
     }
-}
-
-fn absent(path: FieldPath, hint: &str) -> Problem {
-    Problem::error(path.clone(), format!("{} is missing", path.subject())).hint(hint)
-}
-
-fn one_of(path: FieldPath, written: &str, choices: &[&str]) -> Option<Problem> {
-    let hint = format!("choose from {}", choices.join(", "));
-    match written {
-        _ if choices.contains(&written) => None,
-        "" => Some(absent(path, &hint)),
-        _ => {
-            let message = format!("{} cannot be {}", path.subject(), quoted(written));
-            Some(Problem::error(path, message).hint(hint).suggest(written, choices.iter().copied()))
-        }
-    }
-}
-
-fn not_negative(path: FieldPath, replicas: Option<i32>) -> Option<Problem> {
-    let replicas = replicas.filter(|&replicas| replicas < 0)?;
-    Some(
-        Problem::error(path, format!("there cannot be {replicas} replicas"))
-            .hint("write 0 or more"),
-    )
 }

@@ -35,7 +35,11 @@ pub(super) fn plan(documents: &[Document], flags: &[UnitFlag]) -> Result<Planned
                 plan.routes.push(route(trigger, &sources, &mut warnings))
             }
             Served::CronJobTrigger(trigger) => plan.schedules.push(trigger.spec.clone()),
-            Served::SeldonDeployment(_) => {}
+            Served::DeploymentConfig(config) => warnings.push(format!(
+                "deploymentconfig/{} is left out: it runs an image, which needs a cluster",
+                config.name()
+            )),
+            Served::SeldonDeployment(_) | Served::ImageStream(_) => {}
         }
     }
     let mut names = BTreeSet::new();

@@ -10,9 +10,14 @@ mod install;
 mod kubeless;
 mod list;
 mod logs;
+mod mirror;
+mod node;
 mod operator;
 mod pod;
+mod rollout;
 mod run;
+mod store;
+mod tag;
 mod why;
 
 use crate::cluster::Cluster;
@@ -27,7 +32,7 @@ pub(crate) enum Command {
     /// Find the mistakes in manifests, without a cluster
     Check(check::Check),
     /// Install or upgrade the operator on a cluster
-    Install(install::Install),
+    Install(Box<install::Install>),
     /// Remove the operator, and keep the functions
     Uninstall(install::Uninstall),
     /// Apply manifests, and end with their addresses or with what is wrong
@@ -44,7 +49,7 @@ pub(crate) enum Command {
         #[command(flatten)]
         cluster: Cluster,
     },
-    /// Call a function, and print its answer
+    /// Call a function, a model or an app, and print its answer
     Call {
         #[command(flatten)]
         call: call::Call,
@@ -53,12 +58,18 @@ pub(crate) enum Command {
     },
     /// Delete objects, by name or by manifest
     Delete(delete::Delete),
+    /// Follow, repeat, undo or stop the rollout of a DeploymentConfig, as with oc
+    Rollout(rollout::Rollout),
+    /// Point a tag of an ImageStream at an image
+    Tag(tag::Tag),
     /// Manage a function with flags, as with Kubeless
     Function(Box<kubeless::Function>),
     /// Manage a route or a schedule with flags, as with Kubeless
     Trigger(kubeless::Trigger),
     /// Scale a function by a metric, as with Kubeless
     Autoscale(kubeless::Autoscale),
+    /// Serve images as one node of a peer-to-peer registry mirror
+    Mirror(mirror::Mirror),
     /// Print the runtimes that a cluster offers
     GetServerConfig(about::ServerConfig),
     /// Print a shell's completion script
@@ -71,6 +82,12 @@ pub(crate) enum Command {
     /// What `install` runs on the cluster
     #[command(hide = true)]
     Operator(operator::Operator),
+    /// What `install --mirror` runs on each node
+    #[command(hide = true, subcommand)]
+    Node(node::Node),
+    /// What keeps installed dependencies on the cluster
+    #[command(hide = true)]
+    Store(store::Store),
 }
 
 impl Command {
@@ -79,6 +96,8 @@ impl Command {
             Self::Init(init) => init.run(),
             Self::Pod(pod) => pod.run().await,
             Self::Operator(operator) => operator.run().await,
+            Self::Store(store) => store.run().await,
+            Self::Node(node) => node.run().await,
             Self::Run(run) => run.run().await,
             Self::Check(check) => check.run(),
             Self::Install(install) => install.run().await,
@@ -89,9 +108,12 @@ impl Command {
             Self::Logs { logs, cluster } => logs.run(&cluster).await,
             Self::Call { call, cluster } => call.run(&cluster).await,
             Self::Delete(delete) => delete.run().await,
+            Self::Rollout(rollout) => rollout.run().await,
+            Self::Tag(tag) => tag.run().await,
             Self::Function(function) => function.run().await,
             Self::Trigger(trigger) => trigger.run().await,
             Self::Autoscale(autoscale) => autoscale.run().await,
+            Self::Mirror(mirror) => mirror.run().await,
             Self::GetServerConfig(config) => config.run().await,
             Self::Completion(completion) => completion.run(),
             Self::Version(version) => version.run(),

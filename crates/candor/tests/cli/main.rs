@@ -3,6 +3,7 @@
 mod check;
 mod commands;
 mod init;
+mod mirror;
 mod native;
 mod pod;
 mod run;

@@ -1,0 +1,8 @@
+//! `candor mirror` between real sockets. Each node has a loopback address of its own.
+#![cfg(all(test, target_os = "linux"))]
+
+mod access;
+mod relay;
+mod serving;
+mod store;
+mod support;

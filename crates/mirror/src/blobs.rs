@@ -1,0 +1,136 @@
+//! Gives every reader of a digest the same transfer.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use candor_registry::Digest;
+
+use crate::fetch::Fetch;
+use crate::peers::{Answer, Holding};
+use crate::store::Slot;
+use crate::transfer::{Phase, Transfer, Wanted};
+use crate::{Node, blocking, lock};
+
+/// Each takes a file, a connection and some buffers.
+const MAX_TRANSFERS: usize = 256;
+/// For this long a failure is the answer, so that a client which retries turns elsewhere.
+const FAILURE_LIFETIME: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub(crate) struct Blobs {
+    arriving: Mutex<HashMap<Digest, Arc<Transfer>>>,
+    failed: Mutex<HashMap<Digest, (Instant, Arc<str>)>>,
+    /// Held while a transfer is set up.
+    starting: tokio::sync::Mutex<()>,
+}
+
+pub(crate) enum Unobtainable {
+    /// This node cannot hold it, though it may be had.
+    NoRoom(io::Error),
+    Failed(Arc<str>),
+}
+
+impl Blobs {
+    pub(crate) fn count(&self) -> usize {
+        lock(&self.arriving).len()
+    }
+
+    fn failure(&self, digest: &Digest) -> Option<Arc<str>> {
+        let mut failed = lock(&self.failed);
+        failed.retain(|_, (time, _)| time.elapsed() < FAILURE_LIFETIME);
+        failed.get(digest).map(|(_, reason)| Arc::clone(reason))
+    }
+}
+
+impl Node {
+    /// The blob from the store, or as it arrives. Once started, a transfer outlives its readers.
+    pub(crate) async fn obtain(
+        self: &Arc<Self>,
+        wanted: &Wanted,
+    ) -> Result<Arc<Transfer>, Unobtainable> {
+        let transfer = match self.existing(&wanted.digest)? {
+            Some(transfer) => transfer,
+            None => self.start(wanted).await?,
+        };
+        if transfer.size != wanted.size {
+            // One of two manifests is wrong about it, and must not spoil the other's pull.
+            let reason = format!("it is here with {} bytes, not {}", transfer.size, wanted.size);
+            return Err(Unobtainable::NoRoom(io::Error::other(reason)));
+        }
+        Ok(transfer)
+    }
+
+    /// What a peer is told.
+    pub(crate) fn answer_for(&self, digest: &Digest) -> Answer {
+        if let Some(transfer) = lock(&self.blobs.arriving).get(digest) {
+            return Answer::Holds(transfer.holding());
+        }
+        match self.store.size_of(digest) {
+            Some(size) => Answer::Holds(Holding { size, have: size, ..Holding::default() }),
+            None if self.blobs.failure(digest).is_some() => Answer::Absent,
+            None => Answer::Idle,
+        }
+    }
+
+    fn existing(&self, digest: &Digest) -> Result<Option<Arc<Transfer>>, Unobtainable> {
+        // In this order, since a transfer is unlisted only after its outcome is recorded.
+        let arriving = lock(&self.blobs.arriving).get(digest).cloned();
+        let stored =
+            || self.store.verified(digest).map(|(file, size)| Transfer::stored(file, size));
+        match arriving.or_else(|| stored().map(Arc::new)) {
+            None => {
+                self.blobs.failure(digest).map_or(Ok(None), |why| Err(Unobtainable::Failed(why)))
+            }
+            found => Ok(found),
+        }
+    }
+
+    async fn start(self: &Arc<Self>, wanted: &Wanted) -> Result<Arc<Transfer>, Unobtainable> {
+        let _alone = self.blobs.starting.lock().await;
+        let Wanted { digest, size, .. } = *wanted;
+        if let Some(transfer) = self.existing(&digest)? {
+            return Ok(transfer);
+        }
+        if self.blobs.count() >= MAX_TRANSFERS {
+            let reason = format!("{MAX_TRANSFERS} blobs are arriving already");
+            return Err(Unobtainable::NoRoom(io::Error::other(reason)));
+        }
+        let store = Arc::clone(&self.store);
+        let slot =
+            blocking(move || store.claim(digest, size)).await.map_err(Unobtainable::NoRoom)?;
+        let rank = self.peers.own_rank(&digest);
+        let transfer = Arc::new(Transfer::arriving(Arc::clone(&slot.file), size, rank));
+        lock(&self.blobs.arriving).insert(digest, Arc::clone(&transfer));
+        tokio::spawn(Arc::clone(self).complete(wanted.clone(), slot, Arc::clone(&transfer)));
+        Ok(transfer)
+    }
+
+    async fn complete(self: Arc<Self>, wanted: Wanted, slot: Slot, transfer: Arc<Transfer>) {
+        let (blob, started) = (wanted.name(), Instant::now());
+        let fetched = Fetch::new(&self, &wanted, &transfer).run(slot.is_filled).await;
+        let is_good = fetched.is_ok();
+        // Deleting a large file takes a while too.
+        if let Err(error) = blocking(move || if is_good { slot.keep() } else { Ok(()) }).await {
+            tracing::warn!(%blob, "cannot keep a blob: {error}; check the store's disk");
+        }
+        let outcome = match fetched {
+            Ok(()) => {
+                let (source, seconds) =
+                    (transfer.state.borrow().source, started.elapsed().as_secs_f64());
+                tracing::info!(%blob, bytes = wanted.size, %source, seconds, "verified");
+                Phase::Verified
+            }
+            Err(reason) => {
+                tracing::error!(%blob, "cannot fetch a blob: {reason}");
+                let reason: Arc<str> = reason.into();
+                lock(&self.blobs.failed)
+                    .insert(wanted.digest, (Instant::now(), Arc::clone(&reason)));
+                Phase::Failed(reason)
+            }
+        };
+        lock(&self.blobs.arriving).remove(&wanted.digest);
+        transfer.finish(outcome);
+    }
+}

@@ -2,10 +2,12 @@
 
 mod entry;
 mod error;
+mod eviction;
 mod inputs;
 mod npm;
 mod pip;
 mod requirements;
+mod store;
 mod supervise;
 
 use std::path::{Path, PathBuf};
@@ -34,6 +36,9 @@ impl Dependencies {
 ///
 /// `env` is the function's environment. For Node, `code_dir/node_modules` becomes a link into the
 /// cache. Dropping the future stops the installer.
+///
+/// Where the variables of [`candor_api::store`] name a store, what it holds is fetched in place of
+/// an install, and what is installed is put there. That needs a rustls provider in the process.
 pub async fn install(
     interpreter: &Interpreter,
     code_dir: &Path,

@@ -8,7 +8,8 @@ use std::{fs, io};
 
 use candor_api::{Archive, ContentError, FunctionSpec};
 
-use self::archive::{Destination, LIMITS, unwritable};
+pub(crate) use self::archive::link_stays_inside;
+use self::archive::{Destination, LIMITS, Limits, unwritable};
 use self::download::Address;
 use crate::{Notice, Report, blocking};
 
@@ -85,6 +86,20 @@ pub async fn unpack(
     Ok(())
 }
 
+/// Unpacks a plain tar of `size` bytes as it was packed, within the same walls as a function's.
+pub(crate) fn restore(archive: fs::File, size: u64, dir: &Path) -> Result<(), String> {
+    const HEADER_BYTES: u64 = 512;
+    let limits = Limits { bytes: size, entries: (size / HEADER_BYTES) as usize };
+    let archive = io::BufReader::with_capacity(256 << 10, archive);
+    let restored = Destination::new(dir, limits).keeping_metadata().untar_plain(archive);
+    restored.map_err(|failure| match failure {
+        Failure::Corrupt(reason) => reason,
+        Failure::Escapes(name) => format!("{name:?} could lead outside its folder"),
+        Failure::Write { .. } => failure.to_string(),
+        _ => "it holds more than plain files, folders and links".into(),
+    })
+}
+
 async fn fetch(spec: &FunctionSpec, report: Report<'_>) -> Result<Vec<u8>, Failure> {
     if let Some(bytes) = spec.content()? {
         return Ok(bytes);
@@ -100,7 +115,8 @@ fn write(spec: &FunctionSpec, bytes: &[u8], dir: &Path) -> Result<Option<String>
     fs::create_dir_all(dir).map_err(unwritable(dir))?;
     let (content_type, language) = (spec.content_type(), spec.runtime().language);
     let put = |name: &str, mut bytes: &[u8]| {
-        Destination::new(dir, LIMITS).file(Path::new(name), 0, bytes.len() as u64, &mut bytes)
+        let size = bytes.len() as u64;
+        Destination::new(dir, LIMITS).file(Path::new(name), 0, size, &mut bytes).map(drop)
     };
     match content_type.archive {
         Some(Archive::Zip) => Destination::new(dir, LIMITS).unzip(bytes)?,

@@ -5,19 +5,22 @@
 
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::fs::{Access, access};
 use tokio::process::Command;
 
 use super::error::{InstallError, io};
+use super::eviction::{evict_unused, use_if_complete};
 use super::inputs::Inputs;
+use super::store::{Lookup, Shared};
 use super::{Job, supervise};
 use crate::cache::Key;
 use crate::diagnosis::Installer;
 use crate::{Notice, blocking};
 
-const MARKER: &str = "complete";
+pub(super) const MARKER: &str = "complete";
 const LOCK_POLL: Duration = Duration::from_millis(50);
 
 /// What an entry holds, and how it is named.
@@ -30,7 +33,8 @@ pub(super) struct Recipe {
 }
 
 /// Returns the entry's folder. If it is not complete, first copies the inputs to its `source`
-/// folder and runs there the command that `installer` makes for the entry.
+/// folder, and then fetches the rest from the cluster's store or else runs there the command that
+/// `installer` makes for the entry.
 pub(super) async fn ensure(
     job: &Job<'_>,
     recipe: Recipe,
@@ -38,34 +42,72 @@ pub(super) async fn ensure(
 ) -> Result<PathBuf, InstallError> {
     let Recipe { subject, installer: tool, mut key, inputs } = recipe;
     let (key, inputs) = blocking(move || inputs.add_to(&mut key).map(|()| (key, inputs))).await?;
-    let entry = job.cache_dir.join(tool.to_string()).join(key.finish());
-    let marker = entry.join(MARKER);
-    if marker.exists() {
+    let folder = job.cache_dir.join(tool.to_string());
+    let entry = folder.join(key.finish());
+    if use_if_complete(&entry) {
         return Ok(entry);
     }
     let lock = lock(job, subject, &entry).await?;
-    if marker.exists() {
+    if use_if_complete(&entry) {
         return Ok(entry);
     }
 
-    (job.report)(Notice::Progress(format!("installing {subject} for {}", job.interpreter)));
-    let folder = entry.clone();
-    // The lock goes along, since this work carries on even if our future is dropped.
-    let lock = blocking(move || reset(&folder, &inputs).map(|()| lock)).await?;
-    let outcome =
-        supervise::run(job, subject, tool, surround(job, tool, &entry, installer(&entry))).await;
+    let filling = Arc::new(Filling { entry: entry.clone(), inputs: Arc::new(inputs), _lock: lock });
+    let shared = Shared::new(job, (subject, tool), &entry, filling.inputs.clone()).await;
+    let mut _claim = None;
+    if let Some(shared) = &shared {
+        filling.reset().await?;
+        match shared.fetch().await {
+            Lookup::Fetched => return filling.finish(Ok(())).await.map(|()| entry),
+            Lookup::Missing(claim) => _claim = claim,
+        }
+    }
 
-    let folder = entry.clone();
-    blocking(move || {
-        let _lock = lock;
-        // Leftovers cost only space: nothing reads them, and a new attempt clears them.
-        _ = fs::remove_dir_all(if outcome.is_ok() { folder.join("scratch") } else { folder });
-        outcome?;
-        fs::write(&marker, "").map_err(io("write", &marker))
-    })
-    .await?;
+    (job.report)(Notice::Progress(format!("installing {subject} for {}", job.interpreter)));
+    filling.reset().await?;
+    let command = surround(job, tool, &entry, installer(&entry));
+    filling.finish(supervise::run(job, subject, tool, command).await).await?;
     (job.report)(Notice::Progress(format!("installed {subject}")));
+    if let Some(shared) = shared {
+        shared.offer().await;
+    }
+    blocking(move || evict_unused(&folder)).await;
     Ok(entry)
+}
+
+/// An entry under its lock. Disk work takes it along, since that carries on even if our future is
+/// dropped.
+struct Filling {
+    entry: PathBuf,
+    inputs: Arc<Inputs>,
+    _lock: File,
+}
+
+impl Filling {
+    async fn reset(self: &Arc<Self>) -> Result<(), InstallError> {
+        let filling = Arc::clone(self);
+        blocking(move || reset(&filling.entry, &filling.inputs)).await
+    }
+
+    async fn finish(
+        self: Arc<Self>,
+        outcome: Result<(), InstallError>,
+    ) -> Result<(), InstallError> {
+        blocking(move || {
+            let (entry, marker) = (&self.entry, self.entry.join(MARKER));
+            // Leftovers cost only space: nothing reads them, and a new attempt clears them.
+            _ = fs::remove_dir_all(if outcome.is_ok() {
+                entry.join("scratch")
+            } else {
+                entry.clone()
+            });
+            outcome?;
+            fs::write(&marker, "").map_err(io("write", &marker))?;
+            use_if_complete(entry);
+            Ok(())
+        })
+        .await
+    }
 }
 
 /// Takes the entry's lock, which the kernel releases if we die.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
@@ -19,11 +19,23 @@ const GENERATED: &[&str] = &["node_modules", "__pycache__", ".git"];
 pub(super) struct Inputs {
     code_dir: PathBuf,
     files: BTreeSet<PathBuf>,
+    /// The text of those that list packages or settings.
+    lists: Vec<String>,
 }
 
 impl Inputs {
     pub(super) fn new(code_dir: &Path) -> Self {
-        Self { code_dir: normalize(code_dir), files: BTreeSet::new() }
+        Self { code_dir: normalize(code_dir), files: BTreeSet::new(), lists: Vec::new() }
+    }
+
+    /// Adds a file that lists packages or settings, and so may hold credentials.
+    pub(super) fn add_list(&mut self, path: &Path) -> Result<(), InstallError> {
+        self.lists.extend(read_text(&self.code_dir.join(path))?);
+        self.add(path)
+    }
+
+    pub(super) fn lists(&self) -> &[String] {
+        &self.lists
     }
 
     /// Adds a file, or all the files of a folder. A missing one is for the installer to report.
@@ -59,6 +71,16 @@ impl Inputs {
             fs::copy(file, &copy).map_err(io("copy a file to", &copy))?;
         }
         Ok(())
+    }
+
+    /// Whether `file` is still as [`Self::copy_to`] left it in `folder`.
+    pub(super) fn is_unchanged_copy(&self, folder: &Path, file: &Path) -> io::Result<bool> {
+        match file.strip_prefix(folder).map(|name| self.code_dir.join(name)) {
+            Ok(original) if self.files.contains(&original) => {
+                Ok(fs::read(original)? == fs::read(file)?)
+            }
+            _ => Ok(false),
+        }
     }
 }
 

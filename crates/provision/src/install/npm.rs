@@ -18,7 +18,7 @@ use crate::diagnosis::Installer;
 
 pub(super) const FILE: &str = "package.json";
 
-const COMPANIONS: &[&str] = &["package-lock.json", "npm-shrinkwrap.json", "yarn.lock", ".npmrc"];
+const LOCK_FILES: &[&str] = &["package-lock.json", "npm-shrinkwrap.json", "yarn.lock"];
 const INSTALL_SCRIPTS: &[&str] = &["preinstall", "install", "postinstall", "prepublish", "prepare"];
 /// In milliseconds. By default npm waits five minutes on a silent connection, and a minute
 /// between attempts.
@@ -82,7 +82,10 @@ fn plan(code_dir: &Path) -> Result<Option<(Package, Inputs)>, InstallError> {
     }
 
     let mut inputs = Inputs::new(code_dir);
-    for name in COMPANIONS.iter().chain([&FILE]) {
+    for name in [FILE, ".npmrc"] {
+        inputs.add_list(Path::new(name))?;
+    }
+    for name in LOCK_FILES {
         inputs.add(Path::new(name))?;
     }
     // Scripts and workspaces may read any file.

@@ -101,7 +101,7 @@ fn read_requirements(code_dir: &Path) -> Result<Requirements, InstallError> {
             continue;
         }
         let Some(text) = read_text(&file)? else { continue };
-        found.inputs.add(&file)?;
+        found.inputs.add_list(&file)?;
         let names = text.split("${").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
         found.variables.extend(names.map(String::from));
         let folder = file.parent().unwrap_or(code_dir);

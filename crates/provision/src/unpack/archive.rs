@@ -1,9 +1,10 @@
 //! Extracts zip and tar archives, within limits and never outside the destination.
 
-use std::fs::{self, OpenOptions};
+use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, Cursor, ErrorKind, Read, Write};
-use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
 
 use tar::EntryType;
 
@@ -29,11 +30,18 @@ pub(super) struct Destination<'a> {
     limits: Limits,
     bytes: u64,
     entries: usize,
+    keeps_metadata: bool,
 }
 
 impl<'a> Destination<'a> {
     pub(super) fn new(root: &'a Path, limits: Limits) -> Self {
-        Self { root, limits, bytes: 0, entries: 0 }
+        Self { root, limits, bytes: 0, entries: 0, keeps_metadata: false }
+    }
+
+    /// Gives a tar's files their permissions and times. Python compiles a module anew, at each
+    /// start, unless its time is the one that the `.pyc` file names.
+    pub(super) fn keeping_metadata(self) -> Self {
+        Self { keeps_metadata: true, ..self }
     }
 
     pub(super) fn unzip(&mut self, bytes: &[u8]) -> Result<(), Failure> {
@@ -65,6 +73,10 @@ impl<'a> Destination<'a> {
             [0xfd, b'7', b'z', b'X', b'Z', ..] => Box::new(lzma_rust2::XzReader::new(bytes, true)),
             _ => Box::new(bytes),
         };
+        self.untar_plain(stream)
+    }
+
+    pub(super) fn untar_plain(&mut self, stream: impl Read) -> Result<(), Failure> {
         let most = self.limits.bytes + self.limits.entries as u64 * TAR_OVERHEAD;
         let mut archive = tar::Archive::new(stream.take(most));
         for entry in archive.entries().map_err(corrupt)? {
@@ -77,7 +89,11 @@ impl<'a> Destination<'a> {
                 EntryType::Link => self.hard_link(&name, &target)?,
                 EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
                     let mode = entry.header().mode().map_err(corrupt)?;
-                    self.file(&name, mode, entry.size(), &mut entry)?;
+                    let file = self.file(&name, mode, entry.size(), &mut entry)?;
+                    if self.keeps_metadata {
+                        let seconds = entry.header().mtime().map_err(corrupt)?;
+                        set_metadata(&file, mode, seconds).map_err(unwritable(&name))?;
+                    }
                 }
                 EntryType::XGlobalHeader => {}
                 _ => return Err(Failure::SpecialFile(name)),
@@ -96,7 +112,7 @@ impl<'a> Destination<'a> {
         mode: u32,
         size: u64,
         content: &mut dyn Read,
-    ) -> Result<(), Failure> {
+    ) -> Result<File, Failure> {
         self.bytes = self.bytes.saturating_add(size);
         if self.bytes > self.limits.bytes {
             return Err(Failure::TooLarge(self.limits.bytes));
@@ -111,7 +127,7 @@ impl<'a> Destination<'a> {
         loop {
             let count = content.read(&mut buffer).map_err(corrupt)?;
             match left.checked_sub(count as u64) {
-                Some(0) if count == 0 => return Ok(()),
+                Some(0) if count == 0 => return Ok(file),
                 Some(rest) if count > 0 => left = rest,
                 _ => return Err(corrupt(format!("{name:?} does not have its declared size"))),
             }
@@ -124,13 +140,8 @@ impl<'a> Destination<'a> {
         self.make_folders(&confine(name)?).map(drop)
     }
 
-    /// A target may climb only at its start, where it passes through real folders. After a name,
-    /// which may be another link, `..` could lead anywhere.
     fn symlink(&mut self, name: &Path, target: &Path) -> Result<(), Failure> {
-        let depth = confine(name)?.components().count();
-        let mut steps = target.components().filter(|step| *step != Component::CurDir).peekable();
-        let climbs = std::iter::from_fn(|| steps.next_if_eq(&Component::ParentDir)).count();
-        if climbs >= depth || !steps.all(|step| matches!(step, Component::Normal(_))) {
+        if !link_stays_inside(name, target) {
             return Err(Failure::Escapes(name.into()));
         }
         let path = self.vacate(name)?;
@@ -191,6 +202,21 @@ impl<'a> Destination<'a> {
         }
         Ok(())
     }
+}
+
+/// A target may climb only at its start, where it passes through real folders. After a name,
+/// which may be another link, `..` could lead anywhere.
+pub(crate) fn link_stays_inside(name: &Path, target: &Path) -> bool {
+    let depth = confine(name).map_or(0, |name| name.components().count());
+    let mut steps = target.components().filter(|step| *step != Component::CurDir).peekable();
+    let climbs = std::iter::from_fn(|| steps.next_if_eq(&Component::ParentDir)).count();
+    climbs < depth && steps.all(|step| matches!(step, Component::Normal(_)))
+}
+
+/// Never the set-user, set-group and sticky bits.
+fn set_metadata(file: &File, mode: u32, seconds: u64) -> io::Result<()> {
+    file.set_permissions(Permissions::from_mode(mode & 0o777))?;
+    file.set_modified(UNIX_EPOCH.checked_add(Duration::from_secs(seconds)).unwrap_or(UNIX_EPOCH))
 }
 
 /// The name as plain steps down from the destination.

@@ -72,10 +72,12 @@ pub(crate) fn explain(error: reqwest::Error) -> String {
     match (error.is_timeout(), error.is_connect()) {
         (true, true) => format!("no DNS answer or connection within {CONNECT_TIMEOUT:?}"),
         (true, false) => format!("the server sent nothing for {READ_TIMEOUT:?}"),
-        (false, _) => {
-            let error: &dyn Error = &error.without_url();
-            let chain = std::iter::successors(Some(error), |&error| error.source());
-            crate::diagnosis::redact(&chain.map(ToString::to_string).collect::<Vec<_>>().join(": "))
-        }
+        (false, _) => causes(error),
     }
+}
+
+pub(crate) fn causes(error: reqwest::Error) -> String {
+    let error: &dyn Error = &error.without_url();
+    let chain = std::iter::successors(Some(error), |&error| error.source());
+    crate::diagnosis::redact(&chain.map(ToString::to_string).collect::<Vec<_>>().join(": "))
 }

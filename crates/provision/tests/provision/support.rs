@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 /// Serves the files put in it. Paths under `/private` get 401, and unknown ones 404.
+/// It serves nothing once it is dropped.
 pub(crate) struct Server {
     pub(crate) url: String,
     files: Arc<Mutex<HashMap<String, Vec<u8>>>>,
@@ -23,9 +24,10 @@ impl Server {
         let listener = TcpListener::bind((host, 0)).unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let server = Self { url, files: Arc::default() };
-        let files = server.files.clone();
+        let files = Arc::downgrade(&server.files);
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
+                let Some(files) = files.upgrade() else { return };
                 let lines = BufReader::new(&stream).lines().map_while(Result::ok);
                 let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
                 let Some(path) = head.first().and_then(|line| line.split([' ', '?']).nth(1)) else {

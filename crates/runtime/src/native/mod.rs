@@ -11,11 +11,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use candor_api::model::{Node, Protocol};
-use candor_api::{Language, Runtime};
-use candor_provision::{Interpreter, cache_dir};
 use http::StatusCode;
 use serde_json::json;
 
+use self::packages::Installed;
 pub use self::pod::{Loaded, Pod};
 use self::settings::Settings;
 use crate::StartError;
@@ -63,13 +62,8 @@ impl Model {
         log: &Log,
     ) -> Result<Self, StartError> {
         let settings = Settings::read(node, source, protocol, &env, log)?;
-        let runtime = Runtime { language: Language::Python, version: None };
-        let interpreter = Interpreter::find(&runtime, &|notice| log.notice(notice)).await?;
-        // The cache is the one folder that is sure to be writable.
-        std::fs::create_dir_all(cache_dir())?;
-        let scratch = tempfile::tempdir_in(cache_dir().canonicalize()?)?;
-        let python_path =
-            packages::install(&settings, &interpreter, installer_env, scratch.path(), log).await?;
+        let Installed { interpreter, python_path, scratch } =
+            Installed::new(&settings, installer_env, log).await?;
 
         let (code, what) = (settings.folder.clone(), settings.subject());
         let env = settings.variables(node).into_iter().chain(env).collect();

@@ -3,7 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use candor_api::{Language, Runtime};
 use candor_provision::{Interpreter, cache_dir};
+use tempfile::TempDir;
 use tokio::process::Command;
 
 use super::settings::{Server, Settings};
@@ -17,8 +19,31 @@ const PROBE: &str = "import sys; from importlib.util import find_spec
 sys.path = list(filter(None, sys.path))
 print(*filter(find_spec, sys.argv[1:]))";
 
+/// A Python with all that a model needs.
+pub(super) struct Installed {
+    pub(super) interpreter: Interpreter,
+    pub(super) python_path: Vec<PathBuf>,
+    pub(super) scratch: TempDir,
+}
+
+impl Installed {
+    pub(super) async fn new(
+        settings: &Settings,
+        env: &[(String, String)],
+        log: &Log,
+    ) -> Result<Self, StartError> {
+        let runtime = Runtime { language: Language::Python, version: None };
+        let interpreter = Interpreter::find(&runtime, &|notice| log.notice(notice)).await?;
+        // The cache is the one folder that is sure to be writable.
+        fs::create_dir_all(cache_dir())?;
+        let scratch = tempfile::tempdir_in(cache_dir().canonicalize()?)?;
+        let python_path = install(settings, &interpreter, env, scratch.path(), log).await?;
+        Ok(Self { interpreter, python_path, scratch })
+    }
+}
+
 /// Returns the folders for `sys.path`.
-pub(super) async fn install(
+async fn install(
     settings: &Settings,
     interpreter: &Interpreter,
     env: &[(String, String)],

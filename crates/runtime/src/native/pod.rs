@@ -7,6 +7,8 @@ use candor_api::model::{Node, Protocol};
 use http::{StatusCode, Version};
 
 use super::Model;
+use super::packages::Installed;
+use super::settings::Settings;
 use crate::StartError;
 use crate::grpc;
 use crate::log::Log;
@@ -30,6 +32,12 @@ pub struct Loaded {
 }
 
 impl Pod {
+    /// Installs what the model needs and the cache lacks, and runs none of its code.
+    pub async fn install(&self, log: &Log) -> Result<(), StartError> {
+        let settings = Settings::read(&self.node, &self.folder, self.protocol, &[], log)?;
+        Installed::new(&settings, &self.installer_env, log).await.map(drop)
+    }
+
     pub async fn load(&self, log: &Log) -> Result<Loaded, StartError> {
         let limit = payload_limit()
             .map_err(|problem| StartError::Unit { problem, fix: "correct its container's env" })?;

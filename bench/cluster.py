@@ -70,14 +70,14 @@ def plain(name: str, like: Json) -> list[Json]:
     return [workload("Deployment", name, pod), service]
 
 
-def pull_images(bench: Bench, namespace: str) -> None:
-    candor = bench.lab.operator_pod()["spec"]["containers"][0]["image"]
+def pull_images(lab: Lab, namespace: str) -> None:
+    candor = lab.operator_pod()["spec"]["containers"][0]["image"]
     pod = {
         "initContainers": [{"name": "candor", "image": candor, "args": ["--version"]}],
         "containers": [{"name": "python", "image": IMAGE, "command": ["sleep", "inf"]}],
         "terminationGracePeriodSeconds": 1,
     }
-    file = bench.lab.file([workload("DaemonSet", "pull", pod)])
+    file = lab.file([workload("DaemonSet", "pull", pod)])
     kube.kubectl("apply", "-n", namespace, "-f", file)
     kube.kubectl("rollout", "status", "-n", namespace, "daemonset/pull", "--timeout=2m")
     kube.kubectl("delete", "-n", namespace, "-f", file, "--cascade=foreground")
@@ -112,7 +112,7 @@ def deploy(bench: Bench) -> Iterator[Row]:
     ours: list[float] = []
     theirs: list[float] = []
     with bench.lab.namespace() as namespace:
-        pull_images(bench, namespace)
+        pull_images(bench.lab, namespace)
 
         def timed(name: str, program: harness.Command, objects: list[Json]) -> tuple[float, Json]:
             file = bench.lab.file(objects)

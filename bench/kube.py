@@ -20,6 +20,7 @@ Json = dict[str, Any]
 T = TypeVar("T")
 
 SYSTEM = "candor-system"
+OPERATORS = "app.kubernetes.io/name=candor-operator"
 PATIENCE_SECONDS = 900
 
 
@@ -106,7 +107,7 @@ class Lab:
     def start_fresh_operator(self, binary: Path) -> None:
         """Installs, and ends once a new process leads, whose memory owes nothing to the past."""
         harness.output_of([binary, "install", "--registry", self.registry, "--plain-http"])
-        kubectl("delete", "pods", "--all", "-n", SYSTEM)
+        kubectl("delete", "pods", "-l", OPERATORS, "-n", SYSTEM)
 
         def check() -> None:
             leases = f"/apis/coordination.k8s.io/v1/namespaces/{SYSTEM}/leases"
@@ -117,9 +118,9 @@ class Lab:
         retry("the new operator to take the lease", check, pause=0.25)
 
     def operator_pod(self) -> Json:
-        pods = self.get(f"/api/v1/namespaces/{SYSTEM}/pods")["items"]
+        pods = self.get(f"/api/v1/namespaces/{SYSTEM}/pods?labelSelector={OPERATORS}")["items"]
         if len(pods) != 1:
-            raise BenchError(f"{SYSTEM} has {len(pods)} pods, not one")
+            raise BenchError(f"{SYSTEM} has {len(pods)} operators, not one")
         return dict(pods[0])
 
     def operator_megabytes(self, field: Literal["VmRSS", "VmHWM"]) -> float:

@@ -31,6 +31,10 @@ pub(super) struct Model {
     #[arg(long, env = "PREDICTIVE_UNIT_METRICS_SERVICE_PORT")]
     metrics_port: Option<u16>,
 
+    /// Install what the model needs, and end
+    #[arg(long)]
+    install_only: bool,
+
     /// Seconds to go on accepting calls after SIGTERM
     #[arg(long, hide = true, default_value_t = 5)]
     linger: u64,
@@ -47,6 +51,12 @@ impl Model {
         let address = node.address.clone().ok_or_else(|| unreadable("it has no address".into()))?;
         let (folder, protocol, log) = (self.model_dir, self.protocol, log());
         let pod = Pod { node, folder, protocol, installer_env: installer_env()? };
+        if self.install_only {
+            let install =
+                async { pod.install(&log).await.map_err(|error| Fault::of_start("model", error)) };
+            // Stopped halfway, it leaves the rest to the model's own container.
+            return unless_stopped(install, signals).await.unwrap_or(Ok(()));
+        }
         let load = async { pod.load(&log).await.map_err(|error| Fault::of_start("model", error)) };
         let Some(loaded) = unless_stopped(load, signals).await.transpose()? else {
             return Ok(());

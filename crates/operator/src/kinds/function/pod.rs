@@ -10,6 +10,7 @@ use crate::kinds::pods::{
     BINARY, RUN_FOLDER, add_pull_secret, literal_variable, runtime_variables, security_context,
 };
 use crate::kinds::resources::{Role, complete};
+use crate::kinds::store;
 use crate::plan::World;
 
 const CODE: &str = "/kubeless";
@@ -33,8 +34,10 @@ pub(super) fn spec(function: &Function, mut pod: Value, ports: &Ports, world: &W
         let resources =
             resources_only.first().map_or(json!({}), |first| map_at(first, "/resources"));
         let resources = complete(resources, Role::Install, function.namespace(), world);
-        init.splice(0..0, init_containers(function, &main, &resources, world));
-        let volumes = items(&pod, "/volumes").iter().cloned().chain(volumes(function));
+        let (prepare, mut install) = init_containers(function, &main, &resources, world);
+        let token = install.as_mut().and_then(|install| store::connect(install, world));
+        init.splice(0..0, [prepare].into_iter().chain(install));
+        let volumes = items(&pod, "/volumes").iter().cloned().chain(volumes(function)).chain(token);
         pod["volumes"] = json!(unique_by("name", volumes));
         add_pull_secret(&mut pod, world);
         fill(&mut pod, json!({"securityContext": {"fsGroup": 1000}}));
@@ -110,7 +113,7 @@ fn init_containers(
     main: &Value,
     resources: &Value,
     world: &World<'_>,
-) -> Vec<Value> {
+) -> (Value, Option<Value>) {
     let container = |step: &str, image: &Value, command: Vec<String>| {
         let name = if function.name() == step { format!("candor-{step}") } else { step.to_owned() };
         let mut container =
@@ -136,7 +139,7 @@ fn init_containers(
         );
         merged(install, json!({"imagePullPolicy": main["imagePullPolicy"]}))
     });
-    [prepare].into_iter().chain(install).collect()
+    (prepare, install)
 }
 
 /// The revision is in the template, so a change of code rolls the pods.

@@ -7,15 +7,19 @@ use serde_json::{Value, json};
 use super::pod::Needs;
 use super::unit::{MODELS, Place, mount, prepend};
 use crate::json::{fill, map_at, merged};
-use crate::key::text;
-use crate::kinds::pods::{BINARY, literal_variable, runtime_variables, security_context};
+use crate::key::{items, text};
+use crate::kinds::pods::{
+    BINARY, RUN_FOLDER, literal_variable, runtime_variables, security_context,
+};
 use crate::kinds::resources::{Role, complete};
+use crate::kinds::store;
 use crate::plan::Cause;
 
 /// The user that Seldon ran its images as.
 const SELDON_USER: u32 = 8888;
 /// Where TensorFlow Serving listens when it stands behind Seldon's proxy.
 const TENSORFLOW_PORTS: (u16, u16) = (2000, 2001);
+const NATIVE_COMMAND: [&str; 3] = [BINARY, "pod", "model"];
 
 impl Place<'_> {
     pub(super) fn add_server(
@@ -100,8 +104,39 @@ impl Place<'_> {
         if text(container, "/image").is_empty() {
             container["image"] = json!(world.settings.runtime_image(&Runtime::default()));
         }
-        fill(container, json!({"command": [BINARY, "pod", "model"]}));
+        fill(container, json!({"command": NATIVE_COMMAND}));
         self.add_download(container, true, needs);
+    }
+
+    /// Installs a native server's packages ahead of it, in a twin that alone can use the store.
+    /// Without one, the server installs them itself.
+    pub(super) fn add_install(&self, server: &Value, needs: &mut Needs) {
+        let mounts = items(server, "/volumeMounts");
+        if server["command"] != json!(NATIVE_COMMAND)
+            || !mounts.iter().any(|mount| mount["mountPath"] == RUN_FOLDER)
+        {
+            return;
+        }
+        let command = [&NATIVE_COMMAND[..], &["--install-only"]].concat();
+        let mut install = json!({"name": self.name_for("install"), "command": command});
+        for shared in [
+            "args",
+            "env",
+            "envFrom",
+            "image",
+            "imagePullPolicy",
+            "resources",
+            "securityContext",
+            "terminationMessagePolicy",
+            "volumeMounts",
+            "workingDir",
+        ] {
+            install[shared] = server[shared].clone();
+        }
+        if let Some(token) = store::connect(&mut install, self.world) {
+            needs.volumes.push(token);
+            needs.init_containers.push(install);
+        }
     }
 
     fn image_of(&self, server: &str, protocol: Protocol) -> Result<&str, Cause> {

@@ -81,6 +81,7 @@ impl Place<'_> {
                 container[field] = default;
             }
         }
+        self.add_install(&container, needs);
         Ok(container)
     }
 

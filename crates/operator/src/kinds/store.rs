@@ -1,0 +1,35 @@
+//! Lets an install container, and no other, use the cluster's store of installed dependencies.
+
+use candor_api::SYSTEM_NAMESPACE;
+use candor_api::store::{AUDIENCE, IMAGE_VARIABLE, NAME, PORT, TOKEN_FILE_VARIABLE, URL_VARIABLE};
+use serde_json::{Value, json};
+
+use super::pods::literal_variable;
+use crate::json::unique_by;
+use crate::key::{items, text};
+use crate::plan::World;
+
+const TOKEN_FOLDER: &str = "/candor-store";
+/// The least that Kubernetes grants.
+const TOKEN_SECONDS: u32 = 600;
+
+/// Returns the volume that the pod then needs, or None if the store is turned off.
+pub(super) fn connect(install: &mut Value, world: &World<'_>) -> Option<Value> {
+    world.settings.store_capacity()?;
+    // Without `.svc`, which the DNS search path would first try as a namespace of that name.
+    let url = format!("http://{NAME}.{SYSTEM_NAMESPACE}:{PORT}");
+    let variables = [
+        literal_variable(URL_VARIABLE, &url),
+        literal_variable(TOKEN_FILE_VARIABLE, &format!("{TOKEN_FOLDER}/token")),
+        literal_variable(IMAGE_VARIABLE, text(install, "/image")),
+    ];
+    install["env"] =
+        json!(unique_by("name", items(install, "/env").iter().cloned().chain(variables)));
+
+    let mount = json!({"name": NAME, "mountPath": TOKEN_FOLDER, "readOnly": true});
+    let mounts = items(install, "/volumeMounts").iter().cloned().chain([mount]);
+    install["volumeMounts"] = json!(unique_by("mountPath", mounts));
+
+    let token = json!({"audience": AUDIENCE, "expirationSeconds": TOKEN_SECONDS, "path": "token"});
+    Some(json!({"name": NAME, "projected": {"sources": [{"serviceAccountToken": token}]}}))
+}

@@ -75,6 +75,8 @@ pub(crate) struct Applier<'a> {
     pub(crate) records: Vec<Record>,
     /// The children that the plan asked for, as they now are.
     pub(crate) children: Vec<Value>,
+    /// It has created or patched something, so the plan's account of things is out of date.
+    pub(crate) has_moved_on: bool,
 }
 
 impl<'a> Applier<'a> {
@@ -82,13 +84,22 @@ impl<'a> Applier<'a> {
         let records = items(parent, "/status/children")
             .iter()
             .filter_map(|record| Record::deserialize(record).ok());
-        Self { context, key, parent, records: records.collect(), children: Vec::new() }
+        let records = records.collect();
+        Self { context, key, parent, records, children: Vec::new(), has_moved_on: false }
     }
 
     pub(crate) async fn carry_out(&mut self, plan: &Plan) -> Result<(), Setback> {
         for (index, child) in plan.children.iter().enumerate() {
             let result = match &child.wish {
                 Wish::Apply(body) | Wish::ApplyOrDelete(body) => self.apply(&child.key, body).await,
+                Wish::Create(body) => {
+                    let object = complete(&child.key, body, self.key.resource, self.parent);
+                    self.create(&child.key, &object).await
+                }
+                Wish::CreateUnowned(body) => {
+                    self.create(&child.key, &merged(identity(&child.key), body.clone())).await
+                }
+                Wish::Patch(patch) => self.patch(&child.key, patch).await,
                 Wish::KeepOrDelete if self.is_untouched(&child.key) => Ok(()),
                 Wish::KeepOrDelete | Wish::Absent => {
                     self.delete(&child.key).await.map_err(Setback::from)
@@ -176,6 +187,35 @@ impl<'a> Applier<'a> {
         Ok(())
     }
 
+    async fn create(&mut self, key: &Key, object: &Value) -> Result<(), Setback> {
+        let Err(error) = self.context.create(key, object).await else {
+            self.has_moved_on = true;
+            self.tell(Notice::normal("Created", format!("created {key}"))).await;
+            return Ok(());
+        };
+        if !error.is_conflict() || Key::parent_of(object).is_none() {
+            return Err(error.into());
+        }
+        // Our own child is news that the watch is about to bring. Another's would never be.
+        let is_watched = |live: &Value| !live["metadata"]["labels"][MANAGED_LABEL].is_null();
+        Err(match self.context.server.get(key).await? {
+            Some(live) if !is_child(&live, self.key) || !is_watched(&live) => {
+                Setback::Blocked(conflict(key, &live))
+            }
+            Some(live) if is_ending(&live) && live["metadata"]["finalizers"].is_array() => {
+                Setback::Blocked(ending(key, &live))
+            }
+            _ => error.into(),
+        })
+    }
+
+    async fn patch(&mut self, key: &Key, patch: &Value) -> Result<(), Setback> {
+        let patched = self.context.patch(key, patch).await?;
+        let version = |object| text(object, "/metadata/resourceVersion");
+        self.has_moved_on |= version(&patched) != version(patch);
+        Ok(())
+    }
+
     async fn update(&self, key: &Key, object: &Value, live: Value) -> Result<Live, ApiError> {
         let context = self.context;
         let was_kubeless =
@@ -239,19 +279,28 @@ impl<'a> Applier<'a> {
     }
 }
 
-/// Adds to a planned child what every child has.
-pub(crate) fn complete(key: &Key, body: &Value, parent_kind: Resource, parent: &Value) -> Value {
-    let owner = json!({
+pub(crate) fn owner_reference(parent_kind: Resource, parent: &Value) -> Value {
+    json!({
         "apiVersion": parent_kind.api_version(), "kind": parent_kind.kind,
         "name": parent["metadata"]["name"], "uid": parent["metadata"]["uid"],
         "controller": true, "blockOwnerDeletion": true,
-    });
-    let common = json!({
+    })
+}
+
+fn identity(key: &Key) -> Value {
+    json!({
         "apiVersion": key.resource.api_version(),
         "kind": key.resource.kind,
-        "metadata": {"name": key.name, "namespace": key.namespace, "labels": {MANAGED_LABEL: "true"}, "ownerReferences": [owner]},
-    });
-    let mut object = merged(common, body.clone());
+        "metadata": {"name": key.name, "namespace": key.namespace},
+    })
+}
+
+/// Adds to a planned child what every child has.
+pub(crate) fn complete(key: &Key, body: &Value, parent_kind: Resource, parent: &Value) -> Value {
+    let owners = [owner_reference(parent_kind, parent)];
+    let common =
+        json!({"metadata": {"labels": {MANAGED_LABEL: "true"}, "ownerReferences": owners}});
+    let mut object = merged(merged(identity(key), common), body.clone());
     drop_nulls(&mut object);
     // An empty map would claim all of it, the annotations of others included.
     if object["metadata"]["annotations"] == json!({}) {

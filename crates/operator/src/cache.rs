@@ -75,7 +75,7 @@ impl Cache {
         })
     }
 
-    /// A parent's children, or a Deployment's pods.
+    /// A parent's children, or a workload's pods.
     pub(crate) fn owned_by(&self, owner: &Key) -> impl Iterator<Item = &Key> {
         self.owned.of(owner)
     }
@@ -133,15 +133,17 @@ impl Cache {
     }
 
     /// Takes in the answer to our own write, so that the next look does not see the state before it.
-    pub(crate) fn wrote(&mut self, key: &Key, object: &Value) {
+    /// The watch's echo of it will be no news, so this returns the parents that it concerns.
+    pub(crate) fn wrote(&mut self, key: &Key, object: &Value) -> Vec<Key> {
         // A watch that is further on may have seen the object deleted since.
         if self
             .watches
             .get(&key.resource)
             .is_some_and(|watch| watch.has_listed && watch.version < version_of(object))
         {
-            self.replace(key, Some(object.clone()));
+            return self.replace(key, Some(object.clone()));
         }
+        Vec::new()
     }
 
     pub(crate) fn deleted(&mut self, key: &Key) {
@@ -170,7 +172,8 @@ impl Cache {
 impl Entry {
     fn new(resource: Resource, mut object: Value) -> Self {
         let owner = match resource {
-            Resource::POD => Key::deployment_of(&object),
+            Resource::POD => Key::parent_of(&object).or_else(|| Key::workload_of(&object)),
+            Resource::REPLICATION_CONTROLLER => Key::config_of(&object),
             _ if resource.is_served() => None,
             _ => Key::parent_of(&object),
         };

@@ -5,11 +5,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use candor_api::Settings;
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, mpsc};
 
 use crate::cache::{Cache, Live};
 use crate::key::{Key, Resource};
 use crate::queue::Queue;
+use crate::resolver::Resolver;
 use crate::server::{ApiError, Server};
 use crate::status::clipped;
 use crate::telemetry::Telemetry;
@@ -26,6 +27,9 @@ pub(crate) struct Context {
     settings: Mutex<Option<Arc<Settings>>>,
     cache: Mutex<Cache>,
     queue: Mutex<Queue>,
+    resolver: Mutex<Resolver>,
+    /// The streams for which the resolver has a new answer.
+    answered: tokio::sync::Mutex<mpsc::UnboundedReceiver<Key>>,
 }
 
 /// The content of an Event.
@@ -48,7 +52,10 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Context {
     pub(crate) fn new(server: Server, image: String, telemetry: Arc<Telemetry>) -> Self {
+        let (sender, answered) = mpsc::unbounded_channel();
         Self {
+            resolver: Resolver::new(server.clone(), sender).into(),
+            answered: answered.into(),
             server,
             image,
             telemetry,
@@ -65,6 +72,17 @@ impl Context {
 
     pub(crate) fn queue(&self) -> MutexGuard<'_, Queue> {
         lock(&self.queue)
+    }
+
+    pub(crate) fn resolver(&self) -> MutexGuard<'_, Resolver> {
+        lock(&self.resolver)
+    }
+
+    /// Wakes each stream as a registry answers for it, for ever.
+    pub(crate) async fn relay_answers(&self) {
+        while let Some(stream) = self.answered.lock().await.recv().await {
+            self.wake(vec![stream]);
+        }
     }
 
     pub(crate) fn wake(&self, parents: Vec<Key>) {
@@ -111,8 +129,28 @@ impl Context {
     pub(crate) async fn apply_status(&self, key: &Key, object: &Value) -> Result<(), ApiError> {
         self.telemetry.count_write("status", key.resource);
         let object = self.server.apply_status(key, object).await?;
-        self.cache().wrote(key, &object);
+        let concerned = self.cache().wrote(key, &object);
+        self.wake(concerned.into_iter().filter(|reader| reader != key).collect());
         Ok(())
+    }
+
+    pub(crate) async fn create(&self, key: &Key, object: &Value) -> Result<(), ApiError> {
+        self.note_write("create", key);
+        let object = self.server.create(key.resource, &key.namespace, object).await?;
+        self.announce(key, &object);
+        Ok(())
+    }
+
+    pub(crate) async fn patch(&self, key: &Key, patch: &Value) -> Result<Value, ApiError> {
+        self.note_write("patch", key);
+        let object = self.server.merge(key, patch).await?;
+        self.announce(key, &object);
+        Ok(object)
+    }
+
+    fn announce(&self, key: &Key, written: &Value) {
+        let concerned = self.cache().wrote(key, written);
+        self.wake(concerned);
     }
 
     /// Sends the merge patch that `patch_for` gives, if it gives one.
@@ -130,7 +168,10 @@ impl Context {
     pub(crate) async fn delete(&self, key: &Key, seen: &Value) -> Result<(), ApiError> {
         self.note_write("delete", key);
         self.server.delete(key, seen).await?;
-        self.cache().deleted(key);
+        // A pod runs on for a while, and the watch will tell when it has gone.
+        if key.resource != Resource::POD {
+            self.cache().deleted(key);
+        }
         Ok(())
     }
 

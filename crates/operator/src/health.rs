@@ -1,16 +1,20 @@
 //! Whether the children's pods are serving, and if not, why. The rules are those of `candor why`.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use candor_why::{Evidence, Subject, diagnose};
+use candor_why::{Evidence, Report, Subject, diagnose};
 use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::context::Context;
-use crate::key::{Resource, items, text};
+use crate::key::{Key, Resource, items, text};
 use crate::plan::Cause;
 use crate::status::Health;
 
+/// Some causes show only in Events or with time, and no watch of ours reports those.
+pub(crate) const WHILE_PROGRESSING: Duration = Duration::from_secs(2);
+pub(crate) const WHILE_STALLED: Duration = Duration::from_secs(10);
 /// Listing Events is costly, and a younger pod's own status tells all that they would.
 const EVENTS_AFTER: Duration = Duration::from_secs(3);
 /// Pods of one workload are nearly always stuck alike.
@@ -66,21 +70,59 @@ fn awaited(deployment: &Value) -> Option<String> {
 }
 
 async fn explain(context: &Context, deployment: &Value) -> Result<Option<Cause>, Cause> {
-    let (key, now) = (Resource::DEPLOYMENT.key_of(deployment), Timestamp::now());
+    let key = Resource::DEPLOYMENT.key_of(deployment);
     let labels = deployment["spec"]["selector"]["matchLabels"].as_object().into_iter().flatten();
     let selector: Vec<_> =
         labels.map(|(name, value)| format!("{name}={}", text(value, ""))).collect();
-    let list = async |resource, selector: (&str, &str)| {
-        context.server.list(resource, &key.namespace, selector).await.map_err(|error| error.cause())
-    };
-    let mut related = list(Resource::REPLICA_SET, ("labelSelector", &selector.join(","))).await?;
+    let selector = ("labelSelector", &*selector.join(","));
+    let sets = context.server.list(Resource::REPLICA_SET, &key.namespace, selector).await;
+    let sets = sets.map_err(|error| error.cause())?;
+    let report = diagnose_with_pods(context, &key, deployment, sets).await?;
+    Ok(report.findings.first().map(Cause::from))
+}
 
+/// Diagnoses a ReplicationController or a pod. Of one that has just gone, there is nothing to say.
+pub(crate) async fn examine(context: &Context, key: &Key) -> Result<Report, Cause> {
+    let live = context.look_up(key).await.map_err(|error| error.cause())?;
+    let Some(object) = live.map(|live| live.object) else { return Ok(Report::default()) };
+    // Its last words are about to be quoted, and may repeat a Secret that it was given.
+    let has_spoken = items(&object, "/status/containerStatuses").iter().any(|status| {
+        ["state", "lastState"].iter().any(|run| status[run]["terminated"]["message"].is_string())
+    });
+    let mut secrets = Vec::new();
+    for name in secrets_of(&object).into_iter().filter(|_| has_spoken) {
+        let secret = context.server.get(&Resource::SECRET.key(&key.namespace, name)).await;
+        secrets.extend(secret.map_err(|error| error.cause())?);
+    }
+    diagnose_with_pods(context, key, &object, secrets).await
+}
+
+fn secrets_of(pod: &Value) -> BTreeSet<&str> {
+    let variables = items(pod, "/spec/containers").iter().flat_map(|it| items(it, "/env"));
+    let variables = variables.map(|variable| text(variable, "/valueFrom/secretKeyRef/name"));
+    let files = items(pod, "/spec/volumes").iter().map(|it| text(it, "/secret/secretName"));
+    variables.chain(files).filter(|name| !name.is_empty()).collect()
+}
+
+async fn diagnose_with_pods(
+    context: &Context,
+    key: &Key,
+    subject: &Value,
+    mut related: Vec<Value>,
+) -> Result<Report, Cause> {
+    let now = Timestamp::now();
     let mut pods: Vec<_> = {
         let cache = context.cache();
         cache.check_listed(Resource::POD)?;
-        cache.owned_by(&key).filter_map(|pod| cache.get(pod)).map(|live| live.object).collect()
+        cache.owned_by(key).filter_map(|pod| cache.get(pod)).map(|live| live.object).collect()
     };
-    pods.sort_by_cached_key(|pod| std::cmp::Reverse(created(pod)));
+    pods.extend((key.resource == Resource::POD).then(|| subject.clone()));
+    // The rules look into the oldest pod of the newest revision.
+    let owner = |pod: &Value| text(pod, "/metadata/ownerReferences/0/uid").to_owned();
+    let newest = pods.iter().max_by_key(|pod| created(pod)).map(owner);
+    pods.sort_by_cached_key(|pod| {
+        (Some(owner(pod)) != newest, created(pod), text(pod, "/metadata/name").to_owned())
+    });
     let is_stuck = |pod: &&Value| {
         let is_ready = items(pod, "/status/conditions")
             .iter()
@@ -94,17 +136,18 @@ async fn explain(context: &Context, deployment: &Value) -> Result<Option<Cause>,
         .map(|pod| format!("involvedObject.uid={}", text(pod, "/metadata/uid")))
         .collect();
     for selector in stuck {
-        related.extend(list(Resource::EVENT, ("fieldSelector", &selector)).await?);
+        let selector = ("fieldSelector", &*selector);
+        let events = context.server.list(Resource::EVENT, &key.namespace, selector).await;
+        related.extend(events.map_err(|error| error.cause())?);
     }
 
     let mut evidence = Evidence::new(now);
     related
         .into_iter()
         .chain(pods)
-        .chain([deployment.clone()])
+        .chain([subject.clone()])
         .for_each(|object| evidence.add(object));
-    let report = diagnose(&evidence, &Subject::of(deployment));
-    Ok(report.findings.first().map(Cause::from))
+    Ok(diagnose(&evidence, &Subject::of(subject)))
 }
 
 fn created(object: &Value) -> Option<Timestamp> {

@@ -19,10 +19,12 @@ impl Resource {
     pub(crate) const CONFIG_MAP: Self = Self::new("ConfigMap", "", "v1", "configmaps");
     pub(crate) const CRON_JOB: Self = Self::new("CronJob", "batch", "v1", "cronjobs");
     pub(crate) const DEPLOYMENT: Self = Self::new("Deployment", "apps", "v1", "deployments");
+    pub(crate) const DEPLOYMENT_CONFIG: Self = Self::of(Kind::DeploymentConfig);
     pub(crate) const DISRUPTION_BUDGET: Self =
         Self::new("PodDisruptionBudget", "policy", "v1", "poddisruptionbudgets");
     pub(crate) const EVENT: Self = Self::new("Event", "", "v1", "events");
     pub(crate) const FUNCTION: Self = Self::of(Kind::Function);
+    pub(crate) const IMAGE_STREAM: Self = Self::of(Kind::ImageStream);
     pub(crate) const INGRESS: Self = Self::new("Ingress", "networking.k8s.io", "v1", "ingresses");
     pub(crate) const INGRESS_CLASS: Self =
         Self::new("IngressClass", "networking.k8s.io", "v1", "ingressclasses");
@@ -31,10 +33,14 @@ impl Resource {
         Self::new("Middleware", "traefik.io", "v1alpha1", "middlewares");
     pub(crate) const POD: Self = Self::new("Pod", "", "v1", "pods");
     pub(crate) const REPLICA_SET: Self = Self::new("ReplicaSet", "apps", "v1", "replicasets");
+    pub(crate) const REPLICATION_CONTROLLER: Self =
+        Self::new("ReplicationController", "", "v1", "replicationcontrollers");
     pub(crate) const SECRET: Self = Self::new("Secret", "", "v1", "secrets");
     pub(crate) const SERVICE: Self = Self::new("Service", "", "v1", "services");
+    pub(crate) const SERVICE_ACCOUNT: Self =
+        Self::new("ServiceAccount", "", "v1", "serviceaccounts");
 
-    /// The kinds that planners may ask for.
+    /// The kinds that planners may have applied.
     pub(crate) const CHILDREN: [Self; 8] = [
         Self::AUTOSCALER,
         Self::CONFIG_MAP,
@@ -105,11 +111,24 @@ impl Key {
         })
     }
 
-    /// The Deployment behind a pod, whose ReplicaSet is named after it.
-    pub(crate) fn deployment_of(pod: &Value) -> Option<Self> {
+    /// The config of a revision. One that has lost its owner still has the label.
+    pub(crate) fn config_of(revision: &Value) -> Option<Self> {
+        if !items(revision, "/metadata/ownerReferences").is_empty() {
+            return Self::parent_of(revision);
+        }
+        let name = revision["metadata"]["labels"][candor_api::revision::CONFIG_NAME].as_str()?;
+        Some(Resource::DEPLOYMENT_CONFIG.key(text(revision, "/metadata/namespace"), name))
+    }
+
+    /// A pod's ReplicationController, or else its Deployment, after which its ReplicaSet is named.
+    pub(crate) fn workload_of(pod: &Value) -> Option<Self> {
+        let owner = items(pod, "/metadata/ownerReferences").first()?;
+        if owner["kind"] == Resource::REPLICATION_CONTROLLER.kind {
+            let namespace = text(pod, "/metadata/namespace");
+            return Some(Resource::REPLICATION_CONTROLLER.key(namespace, text(owner, "/name")));
+        }
         let hash = text(pod, "/metadata/labels/pod-template-hash");
-        let name =
-            text(pod, "/metadata/ownerReferences/0/name").strip_suffix(hash)?.strip_suffix('-')?;
+        let name = text(owner, "/name").strip_suffix(hash)?.strip_suffix('-')?;
         Some(Resource::DEPLOYMENT.key(text(pod, "/metadata/namespace"), name))
     }
 }

@@ -4,14 +4,22 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use candor_api::{Code, Settings};
+use candor_why::Report;
+use jiff::Timestamp;
 use serde_json::{Map, Value};
 
 use crate::key::Key;
+use crate::resolver::{Answer, Lookup};
 
 /// One object of a served kind, as the loop sees it.
 pub(crate) trait Planner: Send + Sync {
     /// The other objects that its plan depends on.
     fn reads(&self) -> Vec<Key>;
+
+    /// What to ask of registries. The plan does not wait: it is made again as each answer comes.
+    fn lookups(&self, _: &World<'_>) -> Vec<Lookup> {
+        Vec::new()
+    }
 
     fn plan(&self, world: &World<'_>) -> Plan;
 }
@@ -22,9 +30,68 @@ pub(crate) struct World<'a> {
     pub(crate) settings: &'a Settings,
     /// What matched each of the planner's reads. A read that failed is left out.
     pub(crate) observed: BTreeMap<Key, Vec<Value>>,
+    pub(crate) now: Timestamp,
+    /// The object itself, with its status.
+    pub(crate) parent: &'a Value,
+    pub(crate) answers: Answers,
 }
 
-impl World<'_> {
+/// What is too costly to read for every plan. A planner that lacks it is run again with it.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Need {
+    /// The ReplicationControllers and pods below the object.
+    Family,
+    /// An object as the server has it now, whatever the cache says.
+    Fresh(Key),
+    /// Likewise the pods in its namespace that a label selector matches.
+    FreshPods(String),
+    /// What the rules of `candor why` make of a ReplicationController or a pod.
+    Diagnosis(Key),
+}
+
+#[derive(Default)]
+pub(crate) struct Answers {
+    pub(crate) family: Option<Vec<Value>>,
+    pub(crate) fresh: BTreeMap<Key, Option<Value>>,
+    pub(crate) fresh_pods: BTreeMap<String, Vec<Value>>,
+    pub(crate) diagnoses: BTreeMap<Key, Report>,
+    pub(crate) lookups: BTreeMap<Lookup, Answer>,
+}
+
+impl<'a> World<'a> {
+    /// One in which nothing has been read yet.
+    pub(crate) fn new(
+        image: &'a str,
+        settings: &'a Settings,
+        parent: &'a Value,
+        now: Timestamp,
+    ) -> Self {
+        Self {
+            image,
+            settings,
+            observed: BTreeMap::new(),
+            now,
+            parent,
+            answers: Answers::default(),
+        }
+    }
+
+    pub(crate) fn family(&self) -> Result<&[Value], Need> {
+        self.answers.family.as_deref().ok_or(Need::Family)
+    }
+
+    pub(crate) fn fresh(&self, key: &Key) -> Result<Option<&Value>, Need> {
+        self.answers.fresh.get(key).map(Option::as_ref).ok_or_else(|| Need::Fresh(key.clone()))
+    }
+
+    pub(crate) fn fresh_pods(&self, selector: String) -> Result<&[Value], Need> {
+        self.answers.fresh_pods.get(&selector).map(Vec::as_slice).ok_or(Need::FreshPods(selector))
+    }
+
+    pub(crate) fn diagnosis(&self, key: &Key) -> Result<&Report, Need> {
+        self.answers.diagnoses.get(key).ok_or_else(|| Need::Diagnosis(key.clone()))
+    }
+
     pub(crate) fn all(&self, key: &Key) -> &[Value] {
         self.observed.get(key).map_or(&[], Vec::as_slice)
     }
@@ -36,6 +103,8 @@ impl World<'_> {
 
 #[derive(Debug, Default)]
 pub(crate) struct Plan {
+    /// If it is set, nothing else is.
+    pub(crate) need: Option<Need>,
     /// Handled in order, up to the first that fails. Any other child is then pruned.
     pub(crate) children: Vec<Child>,
     /// Leaves the children that are not named as they are.
@@ -46,11 +115,31 @@ pub(crate) struct Plan {
     pub(crate) owner: Option<Key>,
     /// Why the object cannot be ready, where the planner itself knows.
     pub(crate) obstacle: Option<Cause>,
+    /// What it is waiting for, where the planner itself knows.
+    pub(crate) awaited: Option<String>,
     pub(crate) warnings: Vec<String>,
+    /// The conditions of its own kind.
+    pub(crate) conditions: Vec<Condition>,
     /// The status fields of its own kind.
     pub(crate) status: Map<String, Value>,
     /// For what no watch reports.
     pub(crate) look_again: Option<Duration>,
+}
+
+impl Plan {
+    pub(crate) fn needing(need: Need) -> Self {
+        Self { need: Some(need), ..Self::default() }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Condition {
+    pub(crate) kind: &'static str,
+    /// None for Unknown.
+    pub(crate) holds: Option<bool>,
+    pub(crate) reason: &'static str,
+    /// None for that of `Ready`.
+    pub(crate) message: Option<String>,
 }
 
 #[derive(Debug)]
@@ -69,6 +158,12 @@ pub(crate) enum Wish {
     KeepOrDelete,
     /// Deleted if it is ours, even if Kubeless made it and we have no record of it.
     Absent,
+    /// Made once, for a child that the planner has found missing, and from then on left alone.
+    Create(Value),
+    /// The same, for an object that is to outlive this one.
+    CreateUnowned(Value),
+    /// A merge patch, which should name the `resourceVersion` that it rests on.
+    Patch(Value),
 }
 
 /// Why an object is not ready.

@@ -1,6 +1,5 @@
 //! One look at one object of any served kind: observe, plan, apply, report.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use candor_api::{Code, Problem, Settings};
@@ -10,17 +9,15 @@ use serde_json::{Value, json};
 use crate::apply::{Applier, Setback, is_ending};
 use crate::context::Context;
 use crate::fields::{release, reowning};
+use crate::health::{WHILE_PROGRESSING, WHILE_STALLED};
 use crate::json::fill;
-use crate::key::Key;
-use crate::plan::{Cause, Plan, Planner, World};
+use crate::key::{Key, Resource};
+use crate::plan::{Answers, Cause, Need, Plan, Planner, World};
 use crate::queue::Next;
 use crate::server::ApiError;
 use crate::status::{Health, Outcome, notices, status};
 use crate::{health, kinds};
 
-/// Some causes show only in Events or with time, and no watch of ours reports those.
-const WHILE_PROGRESSING: Duration = Duration::from_secs(2);
-const WHILE_STALLED: Duration = Duration::from_secs(10);
 const MOST_PROBLEMS: usize = 10;
 
 /// An error here is one that could not be put in the object's status.
@@ -32,6 +29,7 @@ pub(crate) async fn reconcile(
     let cached = context.cache().get(key);
     let Some(parent) = cached.map(|live| live.object) else {
         context.cache().subscribe(key, Vec::new());
+        context.resolver().forget(key);
         return Ok(Next::OnNews);
     };
     if is_ending(&parent) {
@@ -44,23 +42,25 @@ pub(crate) async fn reconcile(
     let mut applier = Applier::new(context, key, &parent);
     let enacted = async {
         applier.carry_out(&plan).await?;
-        let health = match &plan.obstacle {
-            Some(cause) => Health::Failing(cause.clone()),
-            None => health::assess(context, &applier.children).await,
+        let health = match (&plan.obstacle, &plan.awaited) {
+            (Some(cause), _) => Health::Failing(cause.clone()),
+            (None, Some(awaited)) => Health::Progressing(awaited.clone()),
+            (None, None) => health::assess(context, &applier.children).await,
         };
         applier.prune(&plan, health == Health::Ready).await?;
         amend_parent(context, key, &parent, &plan).await?;
         Ok::<_, Setback>(health)
     };
     let (next, is_applied, health) = match enacted.await {
+        Ok(_) if applier.has_moved_on => return Ok(Next::After(Duration::ZERO)),
         Ok(health) => (next_look(&plan, &health), plan.obstacle.is_none(), health),
         Err(setback) if setback.is_conflict() => return Ok(Next::Retry),
         Err(setback) => (Next::Retry, false, Health::Failing(setback.cause())),
     };
     let mut description = kinds::describe(key.resource, &health, is_applied, &applier.children);
     fill(&mut description.fields, Value::Object(plan.status));
-    let outcome =
-        Outcome { health, description, warnings: plan.warnings, records: applier.records };
+    let Plan { warnings, conditions, .. } = plan;
+    let outcome = Outcome { health, description, conditions, warnings, records: applier.records };
     report(context, key, &parent, outcome).await?;
     Ok(next)
 }
@@ -87,8 +87,8 @@ async fn plan(context: &Context, settings: &Settings, key: &Key, parent: &Value)
     let planned = match decoded.object {
         Some(object) => {
             let planner = kinds::planner(object);
-            match observe(context, settings, key, &*planner).await {
-                (world, None) => Ok(planner.plan(&world)),
+            match observe(context, settings, key, parent, &*planner).await {
+                (world, None) => consult(context, key, &*planner, world).await,
                 (_, Some(unread)) => Err(unread),
             }
         }
@@ -98,12 +98,50 @@ async fn plan(context: &Context, settings: &Settings, key: &Key, parent: &Value)
         Ok(plan) => plan,
         Err(cause) => {
             let planner = kinds::fallback(key, parent);
-            let (world, _also_unread) = observe(context, settings, key, &*planner).await;
+            let (world, _also_unread) = observe(context, settings, key, parent, &*planner).await;
             Plan { obstacle: Some(cause), ..planner.plan(&world) }
         }
     };
     plan.warnings.extend(warnings.iter().map(ToString::to_string));
     plan
+}
+
+/// Runs a planner until it has all that it needs.
+async fn consult(
+    context: &Context,
+    parent: &Key,
+    planner: &dyn Planner,
+    mut world: World<'_>,
+) -> Result<Plan, Cause> {
+    loop {
+        let mut plan = planner.plan(&world);
+        let Answers { family, fresh, fresh_pods, diagnoses, .. } = &mut world.answers;
+        match plan.need.take() {
+            None => return Ok(plan),
+            Some(Need::Family) => *family = Some(descendants(context, parent)?),
+            Some(Need::Fresh(key)) => {
+                let object = context.server.get(&key).await.map_err(|error| error.cause())?;
+                fresh.insert(key, object);
+            }
+            Some(Need::FreshPods(labels)) => {
+                let selector = ("labelSelector", labels.as_str());
+                let pods = context.server.list(Resource::POD, &parent.namespace, selector).await;
+                fresh_pods.insert(labels, pods.map_err(|error| error.cause())?);
+            }
+            Some(Need::Diagnosis(key)) => {
+                let report = health::examine(context, &key).await?;
+                diagnoses.insert(key, report);
+            }
+        }
+    }
+}
+
+fn descendants(context: &Context, parent: &Key) -> Result<Vec<Value>, Cause> {
+    let cache = context.cache();
+    cache.check_listed(Resource::REPLICATION_CONTROLLER)?;
+    cache.check_listed(Resource::POD)?;
+    let keys = cache.owned_by(parent).flat_map(|child| cache.owned_by(child).chain([child]));
+    Ok(keys.filter_map(|key| cache.get(key)).map(|live| live.object).collect())
 }
 
 fn invalid(errors: &[&Problem]) -> Cause {
@@ -120,18 +158,21 @@ async fn observe<'a>(
     context: &'a Context,
     settings: &'a Settings,
     parent: &Key,
+    object: &'a Value,
     planner: &dyn Planner,
 ) -> (World<'a>, Option<Cause>) {
     let reads = planner.reads();
     context.cache().subscribe(parent, reads.clone());
-    let (mut observed, mut unread) = (BTreeMap::new(), None);
+    let (mut world, mut unread) =
+        (World::new(&context.image, settings, object, Timestamp::now()), None);
     for key in reads {
         match read(context, &key).await {
-            Ok(objects) => drop(observed.insert(key, objects)),
+            Ok(objects) => drop(world.observed.insert(key, objects)),
             Err(cause) => unread = unread.or(Some(cause)),
         }
     }
-    (World { image: &context.image, settings, observed }, unread)
+    world.answers.lookups = context.resolver().answers(parent, planner.lookups(&world), settings);
+    (world, unread)
 }
 
 async fn read(context: &Context, key: &Key) -> Result<Vec<Value>, Cause> {

@@ -8,7 +8,7 @@ use crate::apply::Record;
 use crate::context::Notice;
 use crate::json::drop_nulls;
 use crate::key::{items, text};
-use crate::plan::Cause;
+use crate::plan::{Cause, Condition};
 
 const LONGEST_MESSAGE: usize = 4096;
 const MOST_WARNINGS: usize = 20;
@@ -24,6 +24,7 @@ pub(crate) enum Health {
 pub(crate) struct Outcome {
     pub(crate) health: Health,
     pub(crate) description: Description,
+    pub(crate) conditions: Vec<Condition>,
     pub(crate) warnings: Vec<String>,
     pub(crate) records: Vec<Record>,
 }
@@ -61,10 +62,26 @@ pub(crate) fn status(parent: &Value, outcome: Outcome, now: Timestamp) -> Value 
         })
     });
 
+    // These carry the time of their last change too, as a Deployment's do.
+    let own = outcome.conditions.iter().map(|own| {
+        let state = own.holds.map_or("Unknown", |holds| if holds { "True" } else { "False" });
+        let message = clipped(own.message.as_deref().unwrap_or(message), LONGEST_MESSAGE);
+        let earlier = condition(&parent["status"], own.kind).filter(|it| it["status"] == state);
+        let same = earlier.filter(|it| it["reason"] == own.reason && it["message"] == message);
+        let time = |of: Option<&Value>, field| {
+            of.map_or(json!(format!("{now:.0}")), |it| it[field].clone())
+        };
+        json!({
+            "type": own.kind, "status": state, "reason": own.reason, "message": message,
+            "lastTransitionTime": time(earlier, "lastTransitionTime"),
+            "lastUpdateTime": time(same, "lastUpdateTime"),
+        })
+    });
+
     let mut status = outcome.description.fields;
     drop_nulls(&mut status);
     status["observedGeneration"] = generation.clone();
-    status["conditions"] = conditions.collect();
+    status["conditions"] = conditions.chain(own).collect();
     status["children"] = json!(outcome.records);
     if !outcome.warnings.is_empty() {
         status["warnings"] = outcome
@@ -125,6 +142,7 @@ mod tests {
         let outcome = Outcome {
             health,
             description: Description::default(),
+            conditions: vec![],
             warnings: vec![],
             records: vec![],
         };

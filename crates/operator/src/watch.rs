@@ -23,8 +23,16 @@ const AFTER_ERROR: Duration = Duration::from_secs(1);
 /// For a kind such as Traefik's, which a cluster may never have.
 const AFTER_UNKNOWN_KIND: Duration = Duration::from_secs(15);
 
-pub(crate) fn watched() -> impl Iterator<Item = Resource> {
-    Resource::served().chain(Resource::CHILDREN).chain([Resource::POD, Resource::LIMIT_RANGE])
+/// `foreign` are the served kinds that the cluster serves itself.
+pub(crate) fn watched(foreign: &[Resource]) -> impl Iterator<Item = Resource> {
+    let others = [Resource::REPLICATION_CONTROLLER, Resource::POD, Resource::LIMIT_RANGE];
+    let is_needed = |resource: &Resource| match *resource {
+        // Triggers follow streams, whoever serves those.
+        Resource::IMAGE_STREAM if !foreign.contains(&Resource::DEPLOYMENT_CONFIG) => true,
+        Resource::REPLICATION_CONTROLLER => !foreign.contains(&Resource::DEPLOYMENT_CONFIG),
+        _ => !foreign.contains(resource),
+    };
+    Resource::served().chain(Resource::CHILDREN).chain(others).filter(is_needed)
 }
 
 pub(crate) async fn follow(context: &Context, resource: Resource) {

@@ -50,6 +50,8 @@ pub(crate) fn trim(kind: &str, object: &mut Value) {
         && let Some(Value::Object(annotations)) = object.pointer_mut("/metadata/annotations")
     {
         annotations.remove(LAST_APPLIED);
+        // As text, the passwords in its variables would escape redaction.
+        annotations.remove(candor_api::revision::ENCODED_CONFIG);
     }
     match kind {
         "Secret" => blank(object, "data"),

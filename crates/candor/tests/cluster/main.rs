@@ -4,5 +4,7 @@
 mod commands;
 mod harness;
 mod install;
+mod mirror;
 mod operator;
+mod rollouts;
 mod why;

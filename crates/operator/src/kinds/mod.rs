@@ -5,6 +5,7 @@ mod cron_trigger;
 mod function;
 mod gateway;
 mod http_trigger;
+mod image_stream;
 mod model;
 mod pods;
 mod resources;
@@ -30,7 +31,7 @@ pub(crate) fn planner(object: Served) -> Box<dyn Planner> {
         Served::HttpTrigger(trigger) => Box::new(http_trigger::with_annotated_guard(trigger)),
         Served::CronJobTrigger(trigger) => Box::new(trigger),
         Served::SeldonDeployment(model) => Box::new(model),
-        Served::ImageStream(_) => Box::new(KeepChildren),
+        Served::ImageStream(stream) => Box::new(stream),
         Served::DeploymentConfig(config) => Box::new(config),
     }
 }
@@ -40,6 +41,7 @@ pub(crate) fn fallback(key: &Key, object: &Value) -> Box<dyn Planner> {
     match http_trigger::Unplanned::asking_for_a_password(key, object) {
         Some(trigger) => Box::new(trigger),
         None if key.resource == Resource::DEPLOYMENT_CONFIG => Box::new(rollout::Unplanned),
+        None if key.resource == Resource::IMAGE_STREAM => Box::new(image_stream::KeepTags),
         None => Box::new(KeepChildren),
     }
 }

@@ -2,6 +2,7 @@ use candor_api::Settings;
 
 use super::resources::{Role, complete, limit_ranges};
 use super::*;
+use crate::key::items;
 use crate::plan::Wish;
 
 fn world<'a>(
@@ -9,7 +10,8 @@ fn world<'a>(
     observed: impl IntoIterator<Item = (Key, Value)>,
 ) -> World<'a> {
     let observed = observed.into_iter().map(|(key, object)| (key, vec![object])).collect();
-    World { image: "registry.example/candor:1", settings, observed }
+    let now = jiff::Timestamp::UNIX_EPOCH;
+    World { observed, ..World::new("registry.example/candor:1", settings, &Value::Null, now) }
 }
 
 fn manifest(kind: &str, name: &str, spec: Value) -> Value {
@@ -35,7 +37,7 @@ fn children(parent: &Value) -> BTreeMap<&'static str, Value> {
         Wish::Apply(body) | Wish::ApplyOrDelete(body) => {
             Some((child.key.resource.kind, crate::apply::complete(&child.key, body, kind, parent)))
         }
-        Wish::KeepOrDelete | Wish::Absent => None,
+        _ => None,
     });
     applied.collect()
 }
@@ -212,4 +214,34 @@ fn a_models_children_keep_within_the_servers_limits() {
     let delay = "/spec/template/spec/containers/0/lifecycle/preStop/sleep/seconds";
     let delays: Vec<_> = children.iter().filter_map(|(_, child)| child.pointer(delay)).collect();
     assert_eq!(delays, [1, 1]);
+}
+
+/// The names of the containers that mount the store's token.
+fn token_holders(pod: &Value) -> Vec<&str> {
+    let volumes = items(pod, "/volumes").iter();
+    let tokens = volumes.filter_map(|it| it.pointer("/projected/sources/0/serviceAccountToken"));
+    assert_eq!(tokens.map(|token| &token["audience"]).collect::<Vec<_>>(), ["candor.run/store"]);
+    let containers = items(pod, "/initContainers").iter().chain(items(pod, "/containers"));
+    let holds =
+        |it: &&Value| items(it, "/volumeMounts").iter().any(|it| it["name"] == "candor-store");
+    containers.filter(holds).map(|it| it["name"].as_str().unwrap()).collect()
+}
+
+#[test]
+fn only_the_install_container_gets_the_stores_token_and_only_while_there_is_a_store() {
+    let unit = json!({"name": "m", "implementation": "PYTHON_SERVER", "modelUri": "s3://a/b"});
+    let model = json!({
+        "apiVersion": "machinelearning.seldon.io/v1", "kind": "SeldonDeployment",
+        "metadata": {"name": "scores", "namespace": "shop"},
+        "spec": {"predictors": [{"name": "main", "graph": unit}]},
+    });
+    let off = Settings::parse([("store.capacity".into(), "0".into())].into()).0;
+    for (parent, holder) in
+        [(function("app", json!({"deps": "six"})), "install"), (model, "m-install")]
+    {
+        let pod = &children(&parent)["Deployment"]["spec"]["template"]["spec"];
+        assert_eq!(token_holders(pod), [holder]);
+        let plan = planner(candor_api::decode(&parent).object.unwrap()).plan(&world(&off, []));
+        assert!(!format!("{plan:?}").contains("candor-store"));
+    }
 }

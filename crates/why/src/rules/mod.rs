@@ -9,6 +9,7 @@ mod network;
 mod permission;
 mod pod;
 pub(crate) mod refusal;
+mod rollout;
 mod survey;
 mod volume;
 mod workload;
@@ -29,9 +30,11 @@ const PATIENCE: i64 = 180;
 pub(crate) fn examine<'a>(ask: &Inquiry<'a>, object: &'a Object) -> Report {
     match object.id.kind.as_str() {
         _ if object.is_deleted() => deletion::examine(ask, object),
+        "Pod" if rollout::is_task(object) => rollout::task(ask, object),
         "Pod" => pod::examine(ask, object),
         "Deployment" => workload::deployment(ask, object),
-        "ReplicaSet" | "ReplicationController" => workload::replica_set(ask, object),
+        "ReplicaSet" => workload::replica_set(ask, object),
+        "ReplicationController" => rollout::revision(ask, object),
         "StatefulSet" => workload::stateful_set(ask, object),
         "DaemonSet" => workload::daemon_set(ask, object),
         "PersistentVolumeClaim" => volume::claim(ask, object),

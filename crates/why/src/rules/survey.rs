@@ -35,8 +35,11 @@ pub(crate) fn survey(ask: &Inquiry, namespace: &str) -> Report {
     let is_root = |object: &&&Object| {
         let owners = object.items("metadata.ownerReferences").iter();
         let mut owners = owners.map(|owner| Subject::referred(owner, object.namespace()));
-        // A custom resource that claims to be ready does not speak for its children.
-        let speaks = |owner: &Subject| !owner.kind.contains('.') && owner.kind != "Node";
+        // A custom resource that claims to be ready does not speak for its children. A
+        // DeploymentConfig must, since only it knows which of them are history.
+        let speaks = |Subject { kind, .. }: &Subject| {
+            kind == super::rollout::CONFIG || (!kind.contains('.') && kind != "Node")
+        };
         object.is_deleted() || !owners.any(|it| speaks(&it) && ask.evidence.get(&it).is_some())
     };
     // Custom resources that have had no answer share one cause, if any, so one speaks for all.

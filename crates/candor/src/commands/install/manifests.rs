@@ -1,5 +1,7 @@
 //! Every object that makes up an installation.
 
+mod store;
+
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
@@ -27,11 +29,27 @@ pub(super) struct Operator {
     pub(super) architecture: Option<&'static str>,
     pub(super) replicas: i32,
     pub(super) settings: BTreeMap<String, String>,
+    /// The kinds that the cluster serves itself.
+    pub(super) without: Vec<Kind>,
 }
 
 impl Operator {
+    fn kinds(&self) -> Vec<Kind> {
+        Kind::ALL.iter().copied().filter(|kind| !self.without.contains(kind)).collect()
+    }
+
     pub(super) fn pull_secret(&self) -> Option<String> {
         Settings::parse(self.settings.clone()).0.pull_secret().map(str::to_owned)
+    }
+
+    /// Gives a pod what it needs to run the image.
+    pub(super) fn suit(&self, pod: &mut Value) {
+        if let Some(architecture) = self.architecture {
+            pod["nodeSelector"]["kubernetes.io/arch"] = architecture.into();
+        }
+        if let Some(name) = self.pull_secret() {
+            pod["imagePullSecrets"] = json!([{"name": name}]);
+        }
     }
 }
 
@@ -50,7 +68,7 @@ pub(super) struct Manifest {
 }
 
 impl Manifest {
-    fn new(api_version: &str, kind: &str, name: &str, mut value: Value) -> Self {
+    pub(super) fn new(api_version: &str, kind: &str, name: &str, mut value: Value) -> Self {
         value["apiVersion"] = api_version.into();
         value["kind"] = kind.into();
         value["metadata"]["name"] = name.into();
@@ -61,17 +79,17 @@ impl Manifest {
         Self { value, stays: Stays::UntilUninstall }.labelled(MANAGED_BY, "candor")
     }
 
-    fn labelled(mut self, key: &str, value: &str) -> Self {
+    pub(super) fn labelled(mut self, key: &str, value: &str) -> Self {
         self.value["metadata"]["labels"][key] = value.into();
         self
     }
 
-    fn within(mut self, namespace: &str) -> Self {
+    pub(super) fn within(mut self, namespace: &str) -> Self {
         self.value["metadata"]["namespace"] = namespace.into();
         self
     }
 
-    fn staying(self, stays: Stays) -> Self {
+    pub(super) fn staying(self, stays: Stays) -> Self {
         Self { stays, ..self }
     }
 
@@ -136,51 +154,53 @@ pub(super) fn all(operator: &Operator) -> Vec<Manifest> {
         namespace.staying(Stays::UntilPurge),
         settings.within(SYSTEM_NAMESPACE).staying(Stays::UntilPurge),
     ];
-    all.extend(crds());
-    all.extend(user_roles());
+    let kinds = operator.kinds();
+    all.extend(kinds.iter().copied().map(crd));
+    all.extend(user_roles(&kinds));
     all.extend(client_config());
-    all.extend(operator_rights());
+    all.extend(operator_rights(&kinds));
+    all.extend(store::all(operator));
     all.push(deployment(operator));
     all
 }
 
-pub(super) fn crds() -> impl Iterator<Item = Manifest> {
-    Kind::ALL.iter().map(|kind| Manifest::of(kind.crd()).staying(Stays::UntilPurge))
+pub(super) fn crd(kind: Kind) -> Manifest {
+    Manifest::of(kind.crd()).staying(Stays::UntilPurge)
 }
 
-fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
+pub(super) fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
     json!({"apiGroups": [group], "resources": resources, "verbs": verbs})
 }
 
 /// One rule for each group of served kinds. `suffix` names a subresource.
-fn served_rules(suffix: &str, verbs: &[&str]) -> Vec<Value> {
+fn served_rules(kinds: &[Kind], suffix: &str, verbs: &[&str]) -> Vec<Value> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for names in Kind::ALL.iter().map(|kind| kind.names()) {
+    for names in kinds.iter().map(|kind| kind.names()) {
         groups.entry(names.group).or_default().push(format!("{}{suffix}", names.plural));
     }
     let rule = |(group, names)| json!({"apiGroups": [group], "resources": names, "verbs": verbs});
     groups.into_iter().map(rule).collect()
 }
 
-fn role(kind: &str, name: &str, rules: &[Value]) -> Manifest {
+pub(super) fn role(kind: &str, name: &str, rules: &[Value]) -> Manifest {
     Manifest::new(RBAC, kind, name, json!({"rules": rules}))
 }
 
-fn binding(role_kind: &str, name: &str, subject: &Value) -> Manifest {
+pub(super) fn binding(role_kind: &str, name: &str, subject: &Value) -> Manifest {
     let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": role_kind, "name": name});
     let body = json!({"roleRef": role, "subjects": [subject]});
     Manifest::new(RBAC, &format!("{role_kind}Binding"), name, body)
 }
 
-fn user_roles() -> [Manifest; 2] {
+fn user_roles(kinds: &[Kind]) -> [Manifest; 2] {
     let into = |role| format!("rbac.authorization.k8s.io/aggregate-to-{role}");
     let write = ["get", "list", "watch", "create", "update", "patch", "delete", "deletecollection"];
-    let models = Kind::SeldonDeployment.names();
-    let scale = format!("{}/scale", models.plural);
-    let mut edit = served_rules("", &write);
-    edit.push(rule(models.group, &[&scale], &["get", "update", "patch"]));
+    let mut scalable = vec![Kind::SeldonDeployment, Kind::DeploymentConfig];
+    scalable.retain(|kind| kinds.contains(kind));
+    let mut edit = served_rules(kinds, "", &write);
+    edit.extend(served_rules(&scalable, "/scale", &["get", "update", "patch"]));
     [
-        role("ClusterRole", "candor-view", &served_rules("", &["get", "list", "watch"]))
+        role("ClusterRole", "candor-view", &served_rules(kinds, "", &["get", "list", "watch"]))
             .labelled(&into("view"), "true"),
         role("ClusterRole", "candor-edit", &edit)
             .labelled(&into("edit"), "true")
@@ -188,13 +208,20 @@ fn user_roles() -> [Manifest; 2] {
     ]
 }
 
-fn operator_rights() -> [Manifest; 5] {
+fn operator_rights(kinds: &[Kind]) -> [Manifest; 5] {
     let manage = ["get", "list", "watch", "create", "patch", "delete"];
+    let rollouts = vec![
+        rule("", &["replicationcontrollers"], &manage),
+        // For triggers, and for hooks, which run a pod or set a tag.
+        rule("", &["pods"], &["get", "create", "delete"]),
+        rule("image.openshift.io", &["imagestreams"], &["get", "list", "watch", "create", "patch"]),
+    ];
     let rules = [
-        served_rules("", &["get", "list", "watch", "patch"]),
-        served_rules("/status", &["patch"]),
+        if kinds.contains(&Kind::DeploymentConfig) { rollouts } else { Vec::new() },
+        served_rules(kinds, "", &["get", "list", "watch", "patch"]),
+        served_rules(kinds, "/status", &["patch"]),
         // Some clusters ask this of whoever sets a blocking owner reference.
-        served_rules("/finalizers", &["update"]),
+        served_rules(kinds, "/finalizers", &["update"]),
         vec![
             rule("", &["configmaps", "services"], &manage),
             rule("apps", &["deployments"], &manage),
@@ -206,7 +233,7 @@ fn operator_rights() -> [Manifest; 5] {
             rule("", &["pods", "limitranges"], &["list", "watch"]),
             rule("apps", &["replicasets"], &["list"]),
             rule("", &["events"], &["list", "create"]),
-            rule("", &["secrets"], &["get"]),
+            rule("", &["secrets", "serviceaccounts"], &["get"]),
             rule("networking.k8s.io", &["ingressclasses"], &["get"]),
         ],
     ];
@@ -261,35 +288,18 @@ fn runtime(language: Language, versions: &[&str]) -> Value {
 
 fn deployment(operator: &Operator) -> Manifest {
     let labels = json!({NAME_LABEL: OPERATOR});
+    let mut command = vec!["/candor", "operator", "--image", &operator.image];
+    command.extend(operator.without.iter().flat_map(|kind| ["--without", kind.names().plural]));
     let container = json!({
         "name": "operator",
-        "image": operator.image,
-        "command": ["/candor", "operator", "--image", operator.image],
+        "command": command,
         "env": [{"name": "POD_NAME", "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.name"}}}],
         "ports": [{"name": "http", "containerPort": 8080}],
         "readinessProbe": {"httpGet": {"path": "/readyz", "port": "http"}, "periodSeconds": 2, "timeoutSeconds": 5},
         "livenessProbe": {"httpGet": {"path": "/healthz", "port": "http"}, "periodSeconds": 20, "timeoutSeconds": 10},
         "resources": {"requests": {"cpu": "100m", "memory": "64Mi"}, "limits": {"memory": "1Gi"}},
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-        "securityContext": {
-            "allowPrivilegeEscalation": false,
-            "readOnlyRootFilesystem": true,
-            "capabilities": {"drop": ["ALL"]},
-        },
     });
-    let mut pod = json!({
-        "serviceAccountName": OPERATOR,
-        "nodeSelector": {"kubernetes.io/os": "linux"},
-        // The user is the image's, or the one that OpenShift assigns.
-        "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
-        "containers": [container],
-    });
-    if let Some(architecture) = operator.architecture {
-        pod["nodeSelector"]["kubernetes.io/arch"] = architecture.into();
-    }
-    if let Some(name) = operator.pull_secret() {
-        pod["imagePullSecrets"] = json!([{"name": name}]);
-    }
+    let pod = pod(operator, OPERATOR, container);
     let scrape = json!({"prometheus.io/scrape": "true", "prometheus.io/port": "8080"});
     let spec = json!({
         "replicas": operator.replicas,
@@ -299,4 +309,24 @@ fn deployment(operator: &Operator) -> Manifest {
         "template": {"metadata": {"labels": labels, "annotations": scrape}, "spec": pod},
     });
     Manifest::new("apps/v1", "Deployment", OPERATOR, json!({"spec": spec})).within(SYSTEM_NAMESPACE)
+}
+
+/// A pod at the `restricted` level, whose one container runs Candor's image.
+fn pod(operator: &Operator, account: &str, mut container: Value) -> Value {
+    container["image"] = json!(operator.image);
+    container["terminationMessagePolicy"] = json!("FallbackToLogsOnError");
+    container["securityContext"] = json!({
+        "allowPrivilegeEscalation": false,
+        "readOnlyRootFilesystem": true,
+        "capabilities": {"drop": ["ALL"]},
+    });
+    let mut pod = json!({
+        "serviceAccountName": account,
+        "nodeSelector": {"kubernetes.io/os": "linux"},
+        // The user is the image's, or the one that OpenShift assigns.
+        "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
+        "containers": [container],
+    });
+    operator.suit(&mut pod);
+    pod
 }

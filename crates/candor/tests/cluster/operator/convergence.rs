@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use super::{Running, await_answer, fetch, function, http, idle_function, object};
 use crate::harness::{Namespace, audit_log, eventually, restart_api, run, setting};
 
+const OPERATORS: &str = "-lapp.kubernetes.io/name=candor-operator";
 const PARENTS: &str = "functions,httptriggers,cronjobtriggers";
 const CHILDREN: &str =
     "configmaps,services,deployments,hpa,ingresses,cronjobs -l candor.run/managed";
@@ -142,7 +143,7 @@ impl Namespace {
 
     fn operator_pod(&self) -> Value {
         eventually("one running operator", || {
-            let pods = items(self.get("pods -n candor-system"));
+            let pods = items(self.get(&format!("pods -n candor-system {OPERATORS}")));
             match &pods[..] {
                 [pod] if pod["status"]["containerStatuses"][0]["ready"] == true => Ok(pod.clone()),
                 _ => Err(format!("{} pods", pods.len())),
@@ -150,7 +151,7 @@ impl Namespace {
         })
     }
 
-    fn operator_metric(&self, name: &str) -> u64 {
+    pub(crate) fn operator_metric(&self, name: &str) -> u64 {
         let url = format!(
             "http://{}:8080/metrics",
             self.operator_pod()["status"]["podIP"].as_str().unwrap()
@@ -161,7 +162,7 @@ impl Namespace {
         series.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
     }
 
-    pub(super) fn operator_writes(&self) -> Vec<String> {
+    pub(crate) fn operator_writes(&self) -> Vec<String> {
         let log = fs::read_to_string(audit_log()).unwrap();
         let is_ours = |line: &&str| {
             line.contains(r#""username":"system:serviceaccount:candor-system:candor-operator""#)
@@ -174,7 +175,7 @@ impl Namespace {
     }
 
     /// Sends SIGKILL to the operator's process, if there is one at this moment.
-    fn kill_operator(&self) -> bool {
+    pub(crate) fn kill_operator(&self) -> bool {
         let pod = self.operator_pod();
         let container = pod["status"]["containerStatuses"][0]["containerID"]
             .as_str()
@@ -288,7 +289,7 @@ fn settled_objects_cause_no_writes_even_after_a_restart() {
         });
     };
     look_again(1);
-    ns.kubectl(["delete", "pods", "--all", "-n", "candor-system"]).ok();
+    ns.kubectl(["delete", "pods", OPERATORS, "-n", "candor-system"]).ok();
     look_again(2);
     assert_eq!(ns.operator_writes()[before.len()..], [""; 0]);
 }
@@ -318,7 +319,7 @@ fn everything_converges_whenever_the_operator_is_killed() {
             kills += u32::from(ns.kill_operator());
             // A kubelet waits longer before each restart, which a new pod spares us.
             if kills % 2 == 0 {
-                ns.kubectl(["delete", "pods", "--all", "-n", "candor-system"]).ok();
+                ns.kubectl(["delete", "pods", OPERATORS, "-n", "candor-system"]).ok();
             }
         }
         assert_eq!(fetch(&http(), &url, &[]).unwrap().0, 200);

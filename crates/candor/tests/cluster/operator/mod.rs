@@ -5,6 +5,7 @@ mod functions;
 mod gateway;
 mod models;
 mod ownership;
+mod store;
 mod triggers;
 
 use std::process::Child;
@@ -38,7 +39,7 @@ fn idle_function(name: &str) -> Value {
     function
 }
 
-fn ready(object: &Value) -> &Value {
+pub(crate) fn ready(object: &Value) -> &Value {
     &object["status"]["conditions"][0]
 }
 
@@ -52,12 +53,12 @@ impl Drop for Running {
     }
 }
 
-fn http() -> ureq::Agent {
+pub(crate) fn http() -> ureq::Agent {
     let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
     config.timeout_global(Some(Duration::from_secs(20))).build().into()
 }
 
-fn fetch(
+pub(crate) fn fetch(
     agent: &ureq::Agent,
     url: &str,
     headers: &[(&str, &str)],
@@ -72,7 +73,7 @@ fn fetch(
 }
 
 #[track_caller]
-fn await_answer(url: &str, headers: &[(&str, &str)], status: u16, text: &str) {
+pub(crate) fn await_answer(url: &str, headers: &[(&str, &str)], status: u16, text: &str) {
     eventually(&format!("{url} to answer {status} {text:?}"), || {
         match fetch(&http(), url, headers)? {
             (got, body) if got == status && body.contains(text) => Ok(()),
@@ -83,12 +84,12 @@ fn await_answer(url: &str, headers: &[(&str, &str)], status: u16, text: &str) {
 
 impl Namespace {
     #[track_caller]
-    fn put(&self, objects: &[Value]) {
+    pub(crate) fn put(&self, objects: &[Value]) {
         self.apply(&json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string());
     }
 
     #[track_caller]
-    fn merge(&self, object: &str, patch: Value) {
+    pub(crate) fn merge(&self, object: &str, patch: Value) {
         self.kubectl(["patch", object, "--type=merge", "-p", &patch.to_string()]).ok();
     }
 
@@ -105,7 +106,7 @@ impl Namespace {
 
     /// Waits for the object to be stalled for `reason`, and gives the message.
     #[track_caller]
-    fn wait_until_stalled(&self, object: &str, reason: &str) -> String {
+    pub(crate) fn wait_until_stalled(&self, object: &str, reason: &str) -> String {
         let found = self.wait_for(object, &format!("to stall with {reason}"), |found| {
             found["status"]["observedGeneration"] == found["metadata"]["generation"]
                 && ready(found)["reason"] == reason
@@ -124,7 +125,7 @@ impl Namespace {
         );
     }
 
-    fn address_of(&self, service: &str) -> String {
+    pub(crate) fn address_of(&self, service: &str) -> String {
         let service = self.wait_for(&format!("service/{service}"), "to exist", |_| true);
         format!(
             "http://{}:{}/",

@@ -7,7 +7,7 @@ use crate::json::Json;
 use crate::kinds::qualified;
 use crate::object::{Object, Subject};
 use crate::report::{Finding, Report};
-use crate::rules::{REACTION, condition_line, unexplained};
+use crate::rules::{REACTION, condition_line, rollout, unexplained};
 
 const OPERATOR: &str = "candor-operator";
 
@@ -27,7 +27,10 @@ pub(super) fn examine<'a>(ask: &Inquiry<'a>, object: &'a Object) -> Option<Repor
         related.insert(0, Subject::new(&id(Kind::Function), object.namespace(), function));
     }
     let related = related.iter().filter_map(|it| ask.lookup(it).found());
-    let below: Report = related.map(|child| ask.examine(child)).collect();
+    let below = match object.id.kind.as_str() {
+        rollout::CONFIG => rollout::revisions(ask, object),
+        _ => related.map(|child| ask.examine(child)).collect(),
+    };
     if ready.text("status") == "True" {
         return Some(below);
     }
@@ -38,7 +41,8 @@ pub(super) fn examine<'a>(ask: &Inquiry<'a>, object: &'a Object) -> Option<Repor
     };
     // The same rules have more to go on here than in the operator, which reads no logs.
     let is_about_pods = code < Code::ChildRejected || code == Code::CauseUnknown;
-    if is_about_pods && below.is_stuck() {
+    let is_found_below = below.findings.first().is_some_and(|found| found.code == code);
+    if (is_about_pods || is_found_below) && below.is_stuck() {
         return Some(below);
     }
     let message = ready.text("message");

@@ -1,0 +1,420 @@
+//! Seeded rollouts under the real state machine, with pods failing, edits arriving, the cache
+//! trailing and the operator dying between any two writes. Promises are checked against the
+//! cluster as it is, and not as the operator sees it.
+
+mod cluster;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use candor_api::revision::{Phase, Step};
+use candor_api::rollout::{FailurePolicy, Strategy, StrategyType};
+use fastrand::Rng;
+use serde_json::json;
+
+use self::cluster::{Cluster, Controller, Pod};
+use super::machine::{Action, Decision, Verdict, decide};
+use super::state::{End, Pods, Record, State, stage};
+
+const ROLLOUTS: u32 = 10_000;
+
+/// What a revision is made of, and what has happened to it.
+struct Release {
+    strategy: Strategy,
+    /// How many of its pods can be ready at once.
+    capacity: i32,
+    has_no_image: bool,
+    failing_task: Option<Step>,
+    /// Someone has cancelled it or deleted one of its tasks.
+    was_disturbed: bool,
+    finished_tasks: BTreeSet<Step>,
+    verdict: Option<Verdict>,
+}
+
+impl Release {
+    fn draw(rng: &mut Rng) -> Self {
+        let mut hook = || {
+            let policy = rng.choice(["Abort", "Retry", "Ignore"]);
+            match rng.u8(..8) {
+                0..3 => json!({"failurePolicy": policy, "execNewPod": {}}),
+                3 => json!({"failurePolicy": policy, "tagImages": [{}]}),
+                _ => json!(null),
+            }
+        };
+        let mut params = json!({"pre": hook(), "mid": hook(), "post": hook()});
+        for bound in ["maxSurge", "maxUnavailable"] {
+            params[bound] = json!([null, 0, 1, 3, "10%", "50%", "100%"])[rng.usize(..7)].take();
+        }
+        params["updatePeriodSeconds"] = json!(rng.choice([1, 1, 1, 4]));
+        let kind = rng.choice(["Rolling", "Rolling", "Rolling", "Rolling", "Recreate", "Custom"]);
+        let strategy = json!({"type": kind, "rollingParams": params, "recreateParams": params});
+        let (health, tasks) =
+            (rng.u8(..10), [Step::PreHook, Step::MidHook, Step::PostHook, Step::Custom]);
+        Self {
+            strategy: serde_json::from_value(strategy).unwrap(),
+            capacity: match health {
+                0 | 1 => 0,
+                2 => rng.i32(1..8),
+                _ => i32::MAX,
+            },
+            has_no_image: health == 0,
+            failing_task: tasks.get(rng.usize(..10)).copied(),
+            was_disturbed: false,
+            finished_tasks: BTreeSet::new(),
+            verdict: None,
+        }
+    }
+
+    fn is_retried(&self, step: Step) -> bool {
+        let hook = stage(step).and_then(|stage| self.strategy.hook(stage));
+        hook.is_some_and(|hook| hook.failure_policy() == FailurePolicy::Retry)
+    }
+}
+
+struct Simulation {
+    seed: u64,
+    rng: Rng,
+    cluster: Cluster,
+    /// Revision 1 first. One that has no controller yet is due.
+    releases: Vec<Release>,
+    replicas: i32,
+    is_paused: bool,
+    history_limit: usize,
+}
+
+impl Simulation {
+    fn new(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let (replicas, history_limit) = (rng.i32(0..=10), rng.usize(..3));
+        let (cluster, releases) = (Cluster::new(), vec![Release::draw(&mut rng)]);
+        Self { seed, rng, cluster, releases, replicas, is_paused: false, history_limit }
+    }
+
+    fn release(&mut self, number: i64) -> &mut Release {
+        &mut self.releases[usize::try_from(number - 1).unwrap()]
+    }
+
+    fn latest(&self) -> Option<(i64, Controller)> {
+        self.cluster.controllers.all().last()
+    }
+
+    fn any_pod(&mut self) -> Option<(i64, Pod)> {
+        let place = self.rng.usize(..self.cluster.pods.live.len().max(1));
+        self.cluster.pods.all().nth(place)
+    }
+
+    fn something_happens(&mut self) {
+        self.cluster.now += i64::from(self.rng.u8(..20) == 0);
+        match self.rng.u8(..100) {
+            0..20 => drop(self.operate(true)),
+            20..35 => self.cluster.controllers.deliver(self.rng.usize(..6)),
+            35..45 => self.cluster.pods.deliver(self.rng.usize(..20)),
+            45..97 => self.kubernetes_acts(),
+            97..99 => self.a_pod_fails(),
+            _ => self.someone_intervenes(),
+        }
+    }
+
+    fn kubernetes_acts(&mut self) {
+        let numbers = self.cluster.controllers.live.keys().copied();
+        if let Some(number) = self.rng.choice(numbers).filter(|_| self.rng.bool()) {
+            self.cluster.sync(number, &mut self.rng);
+        }
+        for _ in 0..2 {
+            self.any_pod().into_iter().for_each(|(id, pod)| self.run(id, pod));
+        }
+    }
+
+    /// The kubelet takes a pod one stage further.
+    fn run(&mut self, id: i64, pod: Pod) {
+        if pod.is_leaving {
+            return self.cluster.pods.write(id, None);
+        }
+        let Some(step) = pod.step else {
+            let capacity = self.release(pod.revision).capacity;
+            if !pod.is_ready && self.cluster.count(pod.revision).available < capacity {
+                self.cluster.pods.edit(id, |pod| pod.is_ready = true);
+            }
+            return;
+        };
+        let release = self.release(pod.revision);
+        let fails = release.failing_task == Some(step);
+        if pod.end.is_none() && !(fails && release.is_retried(step)) {
+            release.finished_tasks.insert(step);
+            let end = if fails { End::Failed } else { End::Succeeded };
+            self.cluster.pods.edit(id, |pod| pod.end = Some(end));
+        }
+    }
+
+    fn a_pod_fails(&mut self) {
+        let Some((id, pod)) = self.any_pod().filter(|(_, pod)| !pod.is_leaving) else { return };
+        let Some(&(_, owner)) = self.cluster.controllers.live.get(&pod.revision) else { return };
+        let Some(step) = pod.step else {
+            let is_evicted = self.rng.bool();
+            self.cluster.pods.edit(id, |pod| (pod.is_ready, pod.is_leaving) = (false, is_evicted));
+            let owner = self.cluster.controllers.live.get_mut(&pod.revision).unwrap();
+            owner.1.failures += i32::from(pod.is_ready);
+            return;
+        };
+        // A task that ends and is deleted before the operator has seen either leaves no trace.
+        let is_retried = self.release(pod.revision).is_retried(step);
+        let is_known = owner.record.step != Some(step) || (owner.record.is_launched && !is_retried);
+        if pod.end.is_none() || is_known {
+            self.release(pod.revision).was_disturbed = true;
+            match pod.end.is_none() && is_retried {
+                true => self.cluster.pods.edit(id, |pod| pod.end = Some(End::Failed)),
+                false => self.cluster.pods.edit(id, |pod| pod.is_leaving = true),
+            }
+        }
+    }
+
+    fn someone_intervenes(&mut self) {
+        let Some((number, Controller { record, .. })) = self.latest() else { return };
+        match self.rng.u8(..8) {
+            0 | 1 => self.replicas = self.rng.i32(0..=10),
+            2 => self.is_paused = self.rng.bool(),
+            3 if !record.phase.has_ended() => {
+                self.release(number).was_disturbed = true;
+                self.cluster.controllers.edit(number, |it| it.is_cancelled = true);
+            }
+            4 | 5 if record.phase == Phase::Failed => {
+                let retry =
+                    |it: &mut Controller| (it.record.phase, it.is_cancelled) = (Phase::New, false);
+                self.cluster.controllers.edit(number, retry);
+            }
+            6 => self.edit(),
+            _ => {}
+        }
+    }
+
+    fn edit(&mut self) {
+        if self.latest().is_some_and(|(number, _)| number == self.due()) {
+            self.releases.push(Release::draw(&mut self.rng));
+        }
+    }
+
+    fn due(&self) -> i64 {
+        self.releases.len().try_into().unwrap()
+    }
+
+    /// One look. If it is troubled, Kubernetes acts between its writes, and it may die at any.
+    fn operate(&mut self, is_troubled: bool) -> Decision {
+        let (revisions, read) = (self.cluster.view(false), self.cluster.controllers.cached.clone());
+        let newest = revisions.last().map_or(0, |latest| latest.number);
+        let release = &self.releases[usize::try_from(newest.max(1) - 1).unwrap()];
+        let has_pods = revisions.last().is_some_and(|latest| latest.pods.live > 0);
+        let mut state = State {
+            now: self.cluster.now,
+            replicas: self.replicas,
+            is_paused: self.is_paused,
+            is_test: false,
+            history_limit: self.history_limit,
+            strategy: &release.strategy,
+            is_hopeless: release.has_no_image && has_pods,
+            revisions,
+        };
+        let mut decision = decide(&state);
+        if decision.needs_fresh_pods(&state) {
+            state.revisions = self.cluster.view(true);
+            decision = decide(&state);
+        }
+        for &action in &decision.actions {
+            if is_troubled && self.rng.u8(..4) == 0 {
+                self.kubernetes_acts();
+            }
+            if is_troubled && self.rng.u8(..12) == 0 {
+                self.cluster.catch_up();
+                return decision;
+            }
+            if !self.take(action, newest, &read) {
+                return decision;
+            }
+        }
+        if newest < self.due() && !self.is_paused {
+            let (record, status) = (Record::new(self.replicas), Pods::default());
+            let new = Controller {
+                record,
+                is_cancelled: false,
+                status,
+                failures: 0,
+                failures_reported: 0,
+            };
+            self.cluster.controllers.write_own(newest + 1, new);
+        }
+        decision
+    }
+
+    /// Returns whether the server accepted it.
+    fn take(
+        &mut self,
+        action: Action,
+        latest: i64,
+        read: &BTreeMap<i64, (u32, Controller)>,
+    ) -> bool {
+        let seed = self.seed;
+        match action {
+            Action::Write(number, record) | Action::Fail(number, record, _) => {
+                let live = self.cluster.controllers.live.get(&number).copied();
+                let Some((_, old)) = live.filter(|live| live.0 == read[&number].0) else {
+                    return false;
+                };
+                let available = self.available();
+                let lag = old.status.lag || record.replicas != old.record.replicas;
+                let new = Controller { record, status: Pods { lag, ..old.status }, ..old };
+                self.cluster.controllers.write_own(number, new);
+                if old.record.phase == Phase::New {
+                    self.release(number).finished_tasks.clear();
+                }
+                if let Action::Fail(.., verdict) = action {
+                    self.release(number).verdict = Some(verdict);
+                }
+                if record.replicas > old.record.replicas {
+                    self.check_surge(number, latest);
+                } else if self.available() < available && record.replicas < old.status.available {
+                    // It has removed a pod that it knew to be ready, and not one that just became so.
+                    self.check_availability(latest, read);
+                }
+            }
+            Action::Launch(step) if self.cluster.task(latest, step).is_some() => return false,
+            Action::Launch(step) => {
+                let is_finished = self.release(latest).finished_tasks.contains(&step);
+                assert!(!is_finished, "seed {seed}: {step:?} of {latest} was started again");
+                let is_running = |pod: &Pod| pod.step.is_some() && pod.end.is_none();
+                let overlaps = self.cluster.pods.all().any(|(_, pod)| is_running(&pod));
+                assert!(!overlaps, "seed {seed}: two tasks run at once");
+                let (id, pod) = self.cluster.new_pod(latest, Some(step));
+                self.cluster.pods.write_own(id, pod);
+            }
+            Action::DeleteTask(number, step) => {
+                // A deletion names the uid of the pod that was read.
+                let task = self.cluster.task(number, step);
+                if let Some((id, _)) =
+                    task.filter(|it| self.cluster.pods.cached.contains_key(&it.0))
+                {
+                    self.cluster.pods.edit(id, |pod| pod.is_leaving = true);
+                }
+            }
+            Action::Prune(number) => {
+                assert_eq!(self.cluster.count(number).live, 0, "seed {seed}: pruned with pods");
+                assert_ne!(self.active(), Some(number), "seed {seed}: pruned the active revision");
+                self.cluster.controllers.write(number, None);
+            }
+            Action::TagImages(_) => {}
+        }
+        true
+    }
+
+    fn active(&self) -> Option<i64> {
+        let all = self.cluster.controllers.all();
+        all.filter(|(_, it)| it.record.phase == Phase::Complete).last().map(|(number, _)| number)
+    }
+
+    /// The ready pods that no controller has been told to remove.
+    fn available(&self) -> i32 {
+        let all = self.cluster.controllers.all();
+        all.map(|(number, it)| self.cluster.count(number).available.min(it.record.replicas)).sum()
+    }
+
+    fn check_surge(&mut self, grown: i64, latest: i64) {
+        let (seed, wanted) = (self.seed, self.cluster.controllers.live[&latest].1.record.wanted);
+        let strategy = self.release(latest).strategy.clone();
+        let all =
+            self.cluster.controllers.all().map(|(it, c)| (it, c.record, self.cluster.count(it)));
+        if strategy.r#type == StrategyType::Recreate {
+            let others = all.filter(|(number, ..)| *number != grown);
+            let pods: i32 =
+                others.map(|(_, it, pods)| it.replicas + pods.live + pods.leaving).sum();
+            assert_eq!(pods, 0, "seed {seed}: Recreate mixes revisions");
+        } else if strategy.r#type == StrategyType::Rolling {
+            let pods: i32 = all.map(|(_, record, pods)| record.replicas.max(pods.live)).sum();
+            let most = wanted + strategy.limits(wanted).surge;
+            assert!(pods <= most, "seed {seed}: {pods} pods, where maxSurge allows {most}");
+        }
+    }
+
+    fn check_availability(&mut self, latest: i64, read: &BTreeMap<i64, (u32, Controller)>) {
+        let (seed, record) = (self.seed, self.cluster.controllers.live[&latest].1.record);
+        let strategy = self.release(latest).strategy.clone();
+        let spare = match strategy.r#type {
+            StrategyType::Recreate => return,
+            // As on OpenShift, a failure with nothing to go back to leaves no pods.
+            _ if record.phase == Phase::Failed && self.active().is_none() => return,
+            StrategyType::Rolling => strategy.limits(record.wanted).unavailable,
+            StrategyType::Custom => 0,
+        };
+        // It cannot answer for the pods whose failure had not reached it.
+        let reported = |number| read.get(&number).map_or(0, |it| it.1.failures_reported);
+        let unheard: i32 =
+            self.cluster.controllers.all().map(|(n, it)| it.failures - reported(n)).sum();
+        let (left, least) = (self.available() + unheard, record.wanted - spare);
+        assert!(left >= least, "seed {seed}: {left} pods left, where maxUnavailable needs {least}");
+    }
+
+    /// With no more trouble, until nothing happens. Time passes only as the machine asks it to.
+    fn settle(&mut self) {
+        self.is_paused = false;
+        for _ in 0..1000 {
+            let before = self.cluster.version();
+            for (number, _) in self.cluster.controllers.all().collect::<Vec<_>>() {
+                self.cluster.sync(number, &mut self.rng);
+            }
+            for (id, pod) in self.cluster.pods.all().collect::<Vec<_>>() {
+                self.run(id, pod);
+            }
+            self.cluster.catch_up();
+            match self.operate(false).alarm {
+                _ if self.cluster.version() != before => {}
+                Some(alarm) => self.cluster.now = alarm,
+                None => return self.check_ending(),
+            }
+        }
+        panic!("seed {}: it never settles", self.seed);
+    }
+
+    fn check_ending(&mut self) {
+        let (seed, active, replicas) = (self.seed, self.active(), self.replicas);
+        let is_restorable = active.is_none_or(|active| self.release(active).capacity >= replicas);
+        for (number, Controller { record, .. }) in
+            self.cluster.controllers.all().collect::<Vec<_>>()
+        {
+            let (is_latest, release) = (number == self.due(), self.release(number));
+            let is_sound = release.capacity == i32::MAX && release.failing_task.is_none();
+            match record.phase {
+                Phase::Complete => {}
+                Phase::Failed if is_latest && is_sound && !release.was_disturbed => {
+                    panic!("seed {seed}: sound revision {number} failed: {:?}", release.verdict)
+                }
+                Phase::Failed => assert!(release.verdict.is_some(), "seed {seed}: no cause"),
+                phase => panic!("seed {seed}: revision {number} stays {phase:?}"),
+            }
+            let wanted = if Some(number) == active { replicas } else { 0 };
+            let pods = self.cluster.count(number);
+            let is_right = (pods.live, pods.available) == (wanted, wanted);
+            assert!(
+                is_right || !is_restorable,
+                "seed {seed}: revision {number} ends with {pods:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn ten_thousand_troubled_rollouts_keep_every_promise() {
+    let mut endings = BTreeMap::<String, u32>::new();
+    let mut seeds = 0..;
+    while endings.values().sum::<u32>() < ROLLOUTS {
+        let mut simulation = Simulation::new(seeds.next().unwrap());
+        for round in 0..4 {
+            simulation.edit();
+            (0..simulation.rng.u32(..400)).for_each(|_| simulation.something_happens());
+            if round == 3 || simulation.rng.bool() {
+                simulation.settle();
+            }
+        }
+        for Release { verdict, .. } in simulation.releases {
+            let ending = verdict.map_or("Complete".to_owned(), |verdict| format!("{verdict:?}"));
+            *endings.entry(ending.split('(').next().unwrap().to_owned()).or_default() += 1;
+        }
+    }
+    // Completion and each of the seven verdicts, or the troubles above have stopped biting.
+    assert!(endings.len() == 8 && endings.values().all(|count| *count >= 20), "{endings:?}");
+}

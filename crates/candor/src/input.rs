@@ -3,41 +3,91 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use candor_manifest::{Loaded, Options};
+use candor_manifest::{Document, Loaded, Options, Reader, Template};
 
+use crate::cluster::{Cluster, Server, server_of};
+use crate::delivery::Kept;
 use crate::failure::Failure;
 
 #[derive(clap::Args, Clone)]
 pub(crate) struct Input {
-    /// Manifests, folders of them, folders with a serverless.yml, or - for standard input
+    /// Manifests, Templates, folders of them, folders with a serverless.yml, or - for standard input
     #[arg(required = true, value_name = "PATH")]
     pub(crate) paths: Vec<PathBuf>,
 
-    /// The value of ${opt:KEY} in a serverless.yml; may be repeated
+    /// A Template's parameter, or the value of ${opt:KEY} in a serverless.yml; may be repeated
     #[arg(short, long = "param", value_name = "KEY=VALUE", value_parser = parameter)]
     parameters: Vec<(String, String)>,
+
+    /// A file of KEY=VALUE lines, which -p overrides; may be repeated
+    #[arg(long = "param-file", value_name = "FILE")]
+    parameter_files: Vec<PathBuf>,
+}
+
+/// The input as it suits one cluster.
+pub(crate) struct Fitted {
+    /// With the Secrets that keep generated values.
+    pub(crate) documents: Vec<Document>,
+    pub(crate) templates: Vec<(Template, Kept)>,
 }
 
 impl Input {
     /// Loads the paths without printing anything, whatever mistakes they have.
     pub(crate) fn read(&self) -> Result<Loaded, Failure> {
-        let environment = std::env::vars_os()
-            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
-            .collect();
-        let options =
-            Options { parameters: self.parameters.iter().cloned().collect(), environment };
-        candor_manifest::load(&self.paths, &options).map_err(Failure::unable)
+        candor_manifest::load(&self.paths, &self.options()).map_err(Failure::unable)
     }
 
     /// Loads the paths and prints their mistakes. Fails if any is an error.
     pub(crate) fn load(&self) -> Result<Loaded, Failure> {
-        let loaded = self.read()?;
-        for diagnostic in &loaded.diagnostics {
-            // With stderr gone, nowhere is left to report that.
-            let _ = anstream::stderr().write_all(format!("{diagnostic:#}\n\n").as_bytes());
-        }
-        if loaded.has_errors() { Err(Failure::REPORTED) } else { Ok(loaded) }
+        report(self.read()?)
     }
+
+    /// Like [`load`](Self::load), but leaves alone the kinds of OpenShift that the cluster has, and
+    /// gives Templates the values that they generated before. Connects only if either matters.
+    pub(crate) async fn load_for(&self, cluster: &Cluster) -> Result<Fitted, Failure> {
+        let (mut reader, mut options) = (Reader::default(), self.options());
+        let mut load =
+            |options: &Options| reader.load(&self.paths, options).map_err(Failure::unable);
+        let mut loaded = load(&options)?;
+        let mut kept = Vec::new();
+        let depends_on_cluster =
+            !loaded.openshift_groups.is_empty() || !loaded.templates.is_empty();
+        if depends_on_cluster && !loaded.has_errors() {
+            let client = cluster.connect().await?;
+            for &group in &loaded.openshift_groups {
+                if server_of(&client, group).await? == Server::Another {
+                    options.native_groups.insert(group.to_owned());
+                }
+            }
+            kept = Kept::find(&client, &loaded.templates).await?;
+            options.kept_values = kept.iter().map(Kept::values).collect();
+            loaded = load(&options)?;
+        }
+        let Loaded { mut documents, templates, .. } = report(loaded)?;
+        let templates: Vec<_> = templates.into_iter().zip(kept).collect();
+        documents.extend(templates.iter().filter_map(|(template, kept)| kept.document(template)));
+        Ok(Fitted { documents, templates })
+    }
+
+    fn options(&self) -> Options {
+        let environment = std::env::vars_os()
+            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+            .collect();
+        Options {
+            parameters: self.parameters.iter().cloned().collect(),
+            parameter_files: self.parameter_files.clone(),
+            environment,
+            ..Options::default()
+        }
+    }
+}
+
+fn report(loaded: Loaded) -> Result<Loaded, Failure> {
+    for diagnostic in &loaded.diagnostics {
+        // With stderr gone, nowhere is left to report that.
+        let _ = anstream::stderr().write_all(format!("{diagnostic:#}\n\n").as_bytes());
+    }
+    if loaded.has_errors() { Err(Failure::REPORTED) } else { Ok(loaded) }
 }
 
 fn parameter(text: &str) -> Result<(String, String), &'static str> {

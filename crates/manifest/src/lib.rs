@@ -2,31 +2,44 @@
 
 mod archive;
 mod diagnostic;
+mod export;
 mod files;
 mod loader;
 mod models;
 mod node;
+mod openshift;
+mod parameter_file;
 mod serverless;
+mod shape;
 mod source;
+mod template;
 mod yaml;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use candor_api::Served;
 
 pub use diagnostic::Diagnostic;
 pub use files::is_ignored;
 pub use models::{MODEL_LABEL, ShipError, ship_models};
+pub use template::{Holder, Template};
 
-/// What the variables of a `serverless.yml` can refer to.
+/// What the objects depend on, besides their files.
 #[derive(Clone, Default)]
 pub struct Options {
-    /// For `${opt:KEY}`.
+    /// For a Template, and for `${opt:KEY}` in a `serverless.yml`.
     pub parameters: BTreeMap<String, String>,
+    /// More parameters, as `KEY=VALUE` lines. A later file wins, and `parameters` wins over all.
+    pub parameter_files: Vec<PathBuf>,
     /// For `${env:NAME}`.
     pub environment: BTreeMap<String, String>,
+    /// Those of [`Loaded::openshift_groups`] that the cluster serves itself. Their objects stay as they are.
+    pub native_groups: BTreeSet<String>,
+    /// For each of [`Loaded::templates`], values to use instead of generating new ones.
+    pub kept_values: Vec<BTreeMap<String, String>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -34,6 +47,9 @@ pub struct Loaded {
     /// Complete, and fit to use, only if there are no errors.
     pub documents: Vec<Document>,
     pub diagnostics: Vec<Diagnostic>,
+    pub templates: Vec<Template>,
+    /// The API groups of OpenShift, all at `v1`, whose presence on the cluster would change the result.
+    pub openshift_groups: BTreeSet<&'static str>,
 }
 
 impl Loaded {
@@ -65,7 +81,26 @@ pub struct LoadError {
 
 /// Loads files, folders and standard input (`-`).
 pub fn load(paths: &[PathBuf], options: &Options) -> Result<Loaded, LoadError> {
-    let mut loader = loader::Loader::new(options);
-    paths.iter().try_for_each(|path| loader.path(path))?;
-    Ok(loader.finish())
+    Reader::default().load(paths, options)
+}
+
+/// Loads the same input more than once. It reads each file only once, since a pipe allows no more.
+#[derive(Default)]
+pub struct Reader(HashMap<PathBuf, Arc<[u8]>>);
+
+impl Reader {
+    pub fn load(&mut self, paths: &[PathBuf], options: &Options) -> Result<Loaded, LoadError> {
+        let mut loader = loader::Loader::new(self, options)?;
+        paths.iter().try_for_each(|path| loader.path(path))?;
+        Ok(loader.finish())
+    }
+
+    fn read(&mut self, path: &Path) -> Result<Arc<[u8]>, LoadError> {
+        if let Some(bytes) = self.0.get(path) {
+            return Ok(Arc::clone(bytes));
+        }
+        let bytes = files::read(path, files::MAX_FILE)
+            .map_err(|cause| LoadError { path: path.to_owned(), cause })?;
+        Ok(Arc::clone(self.0.entry(path.to_owned()).or_insert(bytes.into())))
+    }
 }

@@ -1,29 +1,21 @@
 //! Takes each file to objects, and checks the objects against each other.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
-use candor_api::{FieldPath, Kind, Problem, Served, decode, is_claimed, quoted};
+use candor_api::{Kind, Problem, Served, decode, is_claimed, quoted};
 use serde_json::Value;
 
 use crate::files::{self, MAX_FILE, PROJECT_FILES};
 use crate::node::{Node, Span};
+use crate::openshift::{self, Fate, Recognised};
+use crate::shape::{check_name, check_type, resembles_object};
 use crate::source::{self, Source};
-use crate::{Diagnostic, Document, LoadError, Loaded, Options, models, serverless, yaml};
-
-/// Owners are named by uid, so a copied object would be collected as soon as it was made.
-const SET_BY_SERVER: [&str; 9] = [
-    "uid",
-    "resourceVersion",
-    "generation",
-    "selfLink",
-    "creationTimestamp",
-    "deletionTimestamp",
-    "deletionGracePeriodSeconds",
-    "managedFields",
-    "ownerReferences",
-];
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+use crate::{
+    Diagnostic, Document, LoadError, Loaded, Options, Reader, export, models, parameter_file,
+    serverless, template, yaml,
+};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Found {
@@ -62,25 +54,37 @@ struct Target {
 }
 
 pub(crate) struct Loader<'a> {
-    options: &'a Options,
+    reader: &'a mut Reader,
+    /// With the values of the parameter files among its parameters.
+    options: Options,
     loaded: Loaded,
     files: HashSet<PathBuf>,
     /// The file and line of each object.
     places: HashMap<Identity, String>,
     targets: Vec<Target>,
+    /// They wait for their Services, which may be in a later file.
+    routes: Vec<(Node, Rc<Source>)>,
     used_parameters: HashSet<String>,
 }
 
 impl<'a> Loader<'a> {
-    pub(crate) fn new(options: &'a Options) -> Self {
-        Self {
-            options,
-            loaded: Loaded::default(),
+    pub(crate) fn new(reader: &'a mut Reader, options: &Options) -> Result<Self, LoadError> {
+        let (mut parameters, mut loaded) = (BTreeMap::new(), Loaded::default());
+        for path in &options.parameter_files {
+            let bytes = reader.read(path)?;
+            loaded.diagnostics.extend(parameter_file::read(path, &bytes, &mut parameters));
+        }
+        parameters.extend(options.parameters.clone());
+        Ok(Self {
+            reader,
+            options: Options { parameters, ..options.clone() },
+            loaded,
             files: HashSet::new(),
             places: HashMap::new(),
             targets: Vec::new(),
+            routes: Vec::new(),
             used_parameters: HashSet::new(),
-        }
+        })
     }
 
     pub(crate) fn path(&mut self, path: &Path) -> Result<(), LoadError> {
@@ -107,8 +111,7 @@ impl<'a> Loader<'a> {
         if self.files.contains(&real_path) {
             return Ok(true);
         }
-        let bytes = files::read(path, MAX_FILE)
-            .map_err(|cause| LoadError { path: path.to_owned(), cause })?;
+        let bytes = self.reader.read(path)?;
         let is_project = PROJECT_FILES.iter().any(|name| path.ends_with(name));
         let found = if is_project { Found::ByName } else { found };
         let (text, is_text) =
@@ -120,8 +123,9 @@ impl<'a> Loader<'a> {
             return Ok(false);
         }
 
-        let counts = |loaded: &Loaded| (loaded.documents.len(), loaded.diagnostics.len());
-        let before = counts(&self.loaded);
+        let counts =
+            |it: &Self| (it.loaded.documents.len() + it.routes.len(), it.loaded.diagnostics.len());
+        let before = counts(self);
         if bytes.len() > MAX_FILE {
             let problem =
                 Problem::error("", format!("the file is larger than {} MiB", MAX_FILE >> 20));
@@ -141,18 +145,18 @@ impl<'a> Loader<'a> {
         }
         self.loaded.diagnostics[before.1..]
             .sort_by_key(|diagnostic| (diagnostic.line, diagnostic.column));
-        Ok(counts(&self.loaded) != before && self.files.insert(real_path))
+        Ok(counts(self) != before && self.files.insert(real_path))
     }
 
     fn source(&mut self, mut source: Source, found: Found) {
         let parsed = yaml::parse(source.text());
         source.conceal_secrets(&parsed);
-        let mut mistakes = parsed.mistakes;
+        let (source, mut mistakes) = (Rc::new(source), parsed.mistakes);
         for document in &parsed.documents {
             if found == Found::ByName && serverless::is_project(document) {
                 let folder =
                     source.path.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."));
-                let mut project = serverless::Project::translate(document, folder, self.options);
+                let mut project = serverless::Project::translate(document, folder, &self.options);
                 for object in std::mem::take(&mut project.objects) {
                     let problems = self.object(&object, &source, project.service.clone());
                     problems
@@ -170,12 +174,52 @@ impl<'a> Loader<'a> {
             .extend(mistakes.into_iter().map(|(span, problem)| source.diagnose(span, problem)));
     }
 
-    fn objects(&mut self, node: &Node, source: &Source, mistakes: &mut Vec<yaml::Mistake>) {
-        let is_list = node.text_of("kind").is_some_and(|kind| kind.ends_with("List"));
-        match node.get("items").filter(|_| is_list).unwrap_or(node).list() {
+    fn objects(&mut self, node: &Node, source: &Rc<Source>, mistakes: &mut Vec<yaml::Mistake>) {
+        match node.members() {
             Some(items) => items.iter().for_each(|item| self.objects(item, source, mistakes)),
-            None => mistakes.extend(self.object(node, source, None)),
+            None if template::is_template(node) => mistakes.extend(self.template(node, source)),
+            None => mistakes.extend(self.adapt(node, source)),
         }
+    }
+
+    fn template(&mut self, node: &Node, source: &Rc<Source>) -> Vec<yaml::Mistake> {
+        let kept = self.options.kept_values.get(self.loaded.templates.len());
+        let mut processed = template::process(node, &self.options.parameters, kept);
+        self.loaded.templates.push(processed.template);
+        self.used_parameters.extend(processed.parameters);
+        for object in &processed.objects {
+            let mistakes = self.adapt(object, source).into_iter();
+            processed.mistakes.extend(mistakes.map(|it| template::explain(it, source.text())));
+        }
+        processed.mistakes
+    }
+
+    /// Takes in an object, or what stands for it on a cluster other than OpenShift.
+    fn adapt(&mut self, node: &Node, source: &Rc<Source>) -> Vec<yaml::Mistake> {
+        if let Some(problem) = export::left_to_its_owner(node) {
+            return vec![node.place(problem)];
+        }
+        let idle = openshift::idle_annotations(node).filter(|(group, _)| self.lacks(group));
+        let mut mistakes: Vec<_> = idle.map(|(_, problem)| node.place(problem)).collect();
+        mistakes.extend(match openshift::recognise(node) {
+            None => self.object(node, source, None),
+            Some(Recognised { object, group, fate }) => match self.lacks(group).then_some(fate) {
+                None | Some(Fate::Served) => self.object(&object, source, None),
+                Some(Fate::Rbac) => self.object(&openshift::rbac::translate(node), source, None),
+                Some(Fate::Skipped(hint)) => vec![node.place(openshift::skipped(node, hint))],
+                Some(Fate::Ingress) => {
+                    self.routes.push((object.into_owned(), Rc::clone(source)));
+                    Vec::new()
+                }
+            },
+        });
+        mistakes
+    }
+
+    /// Whether the cluster lacks one of OpenShift's groups. Notes that the answer matters.
+    fn lacks(&mut self, group: &'static str) -> bool {
+        self.loaded.openshift_groups.insert(group);
+        !self.options.native_groups.contains(group)
     }
 
     fn object(
@@ -184,14 +228,15 @@ impl<'a> Loader<'a> {
         source: &Source,
         project: Option<String>,
     ) -> Vec<yaml::Mistake> {
-        let place = |problem: Problem| (node.locate(problem.path.steps()), problem);
+        let place = |problem: Problem| node.place(problem);
         let mut value = node.to_json();
         let problems = check_type(node, &value);
         if !problems.is_empty() {
             return problems.into_iter().map(place).collect();
         }
-        drop_server_fields(&mut value);
-        let (served, value, mut problems) = if is_claimed(&value) {
+        export::drop_server_fields(&mut value);
+        let is_native = self.options.native_groups.contains(&Identity::of(&value).group);
+        let (served, value, mut problems) = if is_claimed(&value) && !is_native {
             let decoded = decode(&value);
             (decoded.object, decoded.value, decoded.problems)
         } else {
@@ -239,9 +284,20 @@ impl<'a> Loader<'a> {
     }
 
     pub(crate) fn finish(mut self) -> Loaded {
+        self.translate_routes();
         self.check_parameters();
         self.check_targets();
         self.loaded
+    }
+
+    fn translate_routes(&mut self) {
+        for (route, source) in std::mem::take(&mut self.routes) {
+            let (objects, problems) = openshift::route::translate(&route, &self.loaded.documents);
+            let mut mistakes: Vec<_> = problems.into_iter().map(|it| route.place(it)).collect();
+            mistakes.extend(objects.iter().flat_map(|object| self.object(object, &source, None)));
+            let diagnose = |(span, problem)| source.diagnose(span, problem);
+            self.loaded.diagnostics.extend(mistakes.into_iter().map(diagnose));
+        }
     }
 
     /// A misspelt parameter would otherwise leave a default in force without a word.
@@ -251,7 +307,7 @@ impl<'a> Loader<'a> {
         {
             let problem =
                 Problem::warning("", format!("the parameter {} is not used", quoted(key)))
-                    .hint("a serverless.yml reads parameters as `${opt:KEY}`")
+                    .hint("a Template declares it under `parameters`, and a serverless.yml reads it as `${opt:KEY}`")
                     .suggest(key, self.used_parameters.iter().map(String::as_str));
             self.loaded.diagnostics.push(Diagnostic::about(&first.origin, problem));
         }
@@ -280,60 +336,5 @@ impl<'a> Loader<'a> {
                 self.loaded.diagnostics.push(Diagnostic { problem, ..target.warning });
             }
         }
-    }
-}
-
-/// Tells objects, even faulty ones, from a `Chart.yaml` or a `kustomization.yaml`.
-fn resembles_object(node: &Node) -> bool {
-    let has_any = |keys: &[&str]| keys.iter().any(|key| node.get(key).is_some());
-    (has_any(&["apiVersion", "kind"]) && has_any(&["metadata", "spec", "items"]))
-        || node.items().iter().any(resembles_object)
-}
-
-fn check_type(node: &Node, value: &Value) -> Vec<Problem> {
-    const HINT: &str = "an object has `apiVersion`, `kind` and `metadata`; a serverless.yml has `service`, `provider` and `functions`";
-    if !resembles_object(node) && node.get("kind").is_none() {
-        return vec![
-            Problem::error("", "this is neither a Kubernetes object nor a project").hint(HINT),
-        ];
-    }
-    let absent = ["apiVersion", "kind"]
-        .into_iter()
-        .filter(|key| value[key].as_str().is_none_or(str::is_empty));
-    let explain =
-        |key: &str| match candor_api::nearest(key, node.entries().map(|(written, _)| written)) {
-            Some(written) if written == key => {
-                Problem::error(key, format!("`{key}` must be a string")).hint(HINT)
-            }
-            Some(written) => {
-                Problem::error(FieldPath::default().key(written), format!("`{key}` is missing"))
-                    .hint(format!("did you mean `{key}`?"))
-            }
-            None => Problem::error(key, format!("`{key}` is missing")).hint(HINT),
-        };
-    absent.map(explain).collect()
-}
-
-fn check_name(object: &Value) -> Option<Problem> {
-    let is_named = ["name", "generateName"].iter().any(|key| object["metadata"][key].is_string());
-    (!is_named).then(|| {
-        Problem::error("metadata.name", "the object has no name, or one that is not a string")
-            .hint("set `metadata.name`, in quotes if it looks like a number")
-    })
-}
-
-fn drop_server_fields(object: &mut Value) {
-    let mut remove = |parent: &str, keys: &[&str]| {
-        if let Some(fields) = object.pointer_mut(parent).and_then(Value::as_object_mut) {
-            fields.retain(|key, _| !keys.contains(&key.as_str()));
-        }
-    };
-    remove("", &["status"]);
-    remove("/metadata", &SET_BY_SERVER);
-    remove("/metadata/annotations", &[LAST_APPLIED]);
-    // Only Kubeless's controller would ever lift its finalizers.
-    if let Some(Value::Array(finalizers)) = object.pointer_mut("/metadata/finalizers") {
-        finalizers
-            .retain(|name| !name.as_str().is_some_and(|name| name.starts_with("kubeless.io/")));
     }
 }

@@ -1,6 +1,6 @@
 //! A YAML tree that remembers where each value was written, and how.
 
-use candor_api::{FieldPath, Step};
+use candor_api::{FieldPath, Problem, Step, quoted};
 use indexmap::IndexMap;
 use serde_json::{Number, Value};
 
@@ -31,6 +31,29 @@ impl Node {
     /// The value of a key, unless it is null.
     pub(crate) fn get(&self, key: &str) -> Option<&Self> {
         self.map()?.get(key).filter(|node| !node.is_null())
+    }
+
+    pub(crate) fn get_mut(&mut self, key: &str) -> Option<&mut Self> {
+        if let Data::Map(entries) = &mut self.data { entries.get_mut(key) } else { None }
+    }
+
+    /// Does nothing to what is not a map, and neither does `remove`.
+    pub(crate) fn set(&mut self, key: &str, value: Self) {
+        if let Data::Map(entries) = &mut self.data {
+            entries.insert(key.to_owned(), value);
+        }
+    }
+
+    pub(crate) fn remove(&mut self, key: &str) {
+        if let Data::Map(entries) = &mut self.data {
+            entries.shift_remove(key);
+        }
+    }
+
+    /// The items of a list, or of an object such as a `List`.
+    pub(crate) fn members(&self) -> Option<&[Self]> {
+        let is_list = self.text_of("kind").is_some_and(|kind| kind.ends_with("List"));
+        self.get("items").filter(|_| is_list).unwrap_or(self).list()
     }
 
     pub(crate) fn map(&self) -> Option<&IndexMap<String, Self>> {
@@ -72,6 +95,21 @@ impl Node {
         child.map_or(self.span, |child| child.locate(rest))
     }
 
+    /// Pairs a problem, whose path starts at this node, with where it is.
+    pub(crate) fn place(&self, problem: Problem) -> (Span, Problem) {
+        (self.locate(problem.path.steps()), problem)
+    }
+
+    /// A warning for each key that is not known. `path` leads to this node.
+    pub(crate) fn unknown_keys(&self, path: &FieldPath, known: &[&str]) -> Vec<Problem> {
+        let warn = |key: &str| {
+            Problem::warning(path.key(key), format!("unknown field {}", quoted(key)))
+                .hint("check its spelling and indentation")
+                .suggest(key, known.iter().copied())
+        };
+        self.entries().map(|(key, _)| key).filter(|key| !known.contains(key)).map(warn).collect()
+    }
+
     /// Visits this node and all below it, parents first.
     pub(crate) fn visit(&self, path: &FieldPath, visitor: &mut impl FnMut(&FieldPath, &Self)) {
         visitor(path, self);
@@ -110,6 +148,17 @@ impl Node {
 
     pub(crate) fn derive_text(&self, text: impl Into<String>) -> Self {
         self.derive(Data::Text(text.into()))
+    }
+
+    pub(crate) fn derive_json(&self, value: &Value) -> Self {
+        match value {
+            Value::String(text) => self.derive_text(text),
+            Value::Array(items) => self.derive_list(items.iter().map(|it| self.derive_json(it))),
+            Value::Object(fields) => {
+                self.derive_map(fields.iter().map(|(key, it)| (key.as_str(), self.derive_json(it))))
+            }
+            scalar => self.derive(Data::Plain(scalar.to_string())),
+        }
     }
 
     pub(crate) fn derive_list(&self, items: impl IntoIterator<Item = Self>) -> Self {

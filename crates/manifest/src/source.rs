@@ -7,6 +7,7 @@ use candor_api::{Problem, printable};
 
 use crate::diagnostic::{Diagnostic, Excerpt};
 use crate::node::{Node, Span};
+use crate::template;
 use crate::yaml::Parsed;
 
 /// How many bytes of a long line are shown before and after the start of a mistake.
@@ -44,7 +45,8 @@ impl Source {
             // What could not be parsed is concealed whole if it may hold a Secret.
             let mut words =
                 self.text.get(start..).unwrap_or_default().split(|c: char| !c.is_alphanumeric());
-            if words.any(|word| matches!(word, "Secret" | "SecretList" | "stringData")) {
+            if words.any(|word| matches!(word, "Secret" | "SecretList" | "stringData" | "PRIVATE"))
+            {
                 self.secrets.push(Span { start, end: self.text.len() });
             }
         }
@@ -57,12 +59,14 @@ impl Source {
         if is_secret || object.get("stringData").is_some() || object.get("data").is_some() {
             self.secrets.push(object.span);
         } else {
-            object
-                .get("items")
-                .unwrap_or(object)
-                .items()
-                .iter()
-                .for_each(|item| self.conceal(item));
+            let inner = object.get("items").or(object.get("objects")).unwrap_or(object);
+            inner.items().iter().for_each(|item| self.conceal(item));
+            let route_key = object.get("spec").and_then(|spec| spec.get("tls")?.get("key"));
+            let parameters = object.get("parameters").map(Node::items).unwrap_or_default().iter();
+            let passwords = parameters
+                .filter(|parameter| parameter.text_of("name").is_some_and(template::is_sensitive))
+                .filter_map(|parameter| parameter.get("value"));
+            self.secrets.extend(passwords.chain(route_key).map(|secret| secret.span));
         }
     }
 

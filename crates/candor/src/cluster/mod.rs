@@ -1,8 +1,11 @@
 //! Which cluster and namespace a command works on, chosen as kubectl chooses them.
 
+mod groups;
+mod poll;
 mod proxy;
 mod refusal;
 mod state;
+mod stream;
 mod target;
 
 use std::path::PathBuf;
@@ -10,9 +13,12 @@ use std::path::PathBuf;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 
+pub(crate) use self::groups::{Server, served_kinds, server_of};
+pub(crate) use self::poll::{Look, PATIENCE, until};
 pub(crate) use self::proxy::proxy;
 pub(crate) use self::refusal::{causes, failed, interrupted};
 pub(crate) use self::state::{Cause, Phase, State, children};
+pub(crate) use self::stream::{TagStatus, streams};
 pub(crate) use self::target::{Target, list, parse_kind, parse_name, resource};
 use crate::failure::Failure;
 

@@ -12,6 +12,7 @@ use crate::output;
 Examples:
   candor check shop/ secrets.yaml
   candor check shop/ -p stage=prod -o yaml
+  candor check template.yaml --param-file prod.env
 
 Exits with 0 if there are no errors, 1 if there are, and 2 if a path cannot be read.")]
 pub(crate) struct Check {

@@ -42,7 +42,8 @@ impl Delete {
                 None => self.input.paths.push(argument),
             }
         }
-        let plan = Plan::new(self.input.load()?.documents, self.cluster.namespace.as_deref())?;
+        let documents = self.input.load_for(&self.cluster).await?.documents;
+        let plan = Plan::new(documents, self.cluster.namespace.as_deref())?;
         let client = self.cluster.connect().await?;
         delivery::prune(&client, &plan).await?;
         delivery::delete(&client, &plan).await?;

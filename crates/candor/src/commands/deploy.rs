@@ -8,13 +8,14 @@ use crate::cluster::Cluster;
 use crate::delivery::{self, Ending, Plan};
 use crate::failure::Failure;
 use crate::format::Format;
-use crate::input::Input;
+use crate::input::{Fitted, Input};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   candor deploy shop/
   candor deploy shop/ secrets.yaml -p stage=prod -n prod --timeout 10m
+  candor deploy template.yaml --param-file prod.env -p REPLICAS=3
 
 Exits with 0 once everything is ready, 1 if a manifest is wrong or a workload is stuck or late,
 and 2 if the cluster or the operator is out of reach.")]
@@ -36,13 +37,20 @@ pub(crate) struct Deploy {
 
 impl Deploy {
     pub(crate) async fn run(self) -> Result<(), Failure> {
-        let documents = ship_models(self.input.load()?.documents).map_err(Failure::workload)?;
+        let Fitted { documents, templates } = self.input.load_for(&self.cluster).await?;
+        let documents = ship_models(documents).map_err(Failure::workload)?;
         documents
             .iter()
             .filter_map(|document| document.served.as_ref())
             .try_for_each(delivery::check_size)?;
         let plan = Plan::new(documents, self.cluster.namespace.as_deref())?;
         let ending = Ending { timeout: self.timeout, format: self.output };
-        delivery::deliver(&self.cluster.connect().await?, &plan, ending).await
+        let client = self.cluster.connect().await?;
+        for (template, kept) in &templates {
+            kept.check_replacement(&client, template, &plan).await?;
+        }
+        delivery::deliver(&client, &plan, ending).await?;
+        templates.iter().for_each(|(template, kept)| kept.announce(template));
+        Ok(())
     }
 }

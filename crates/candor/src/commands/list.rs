@@ -49,11 +49,11 @@ impl List {
         let namespace = (!self.all_namespaces).then(|| client.default_namespace());
         let mut params = kube::api::ListParams::default();
         let kinds = match &self.only {
-            None => Kind::ALL,
-            Some(Selection::Kind(kind)) => std::slice::from_ref(kind),
+            None => cluster::served_kinds(&client).await?,
+            Some(Selection::Kind(kind)) => vec![*kind],
             Some(Selection::Object(target)) => {
                 params = params.fields(&format!("metadata.name={}", target.name));
-                std::slice::from_ref(&target.kind)
+                vec![target.kind]
             }
         };
         let lists = try_join_all(
@@ -91,7 +91,15 @@ fn row((kind, object): (Kind, &DynamicObject)) -> Vec<String> {
         state.phase.to_string(),
         status["replicas"].as_i64().map(|all| format!("{ready}/{all}")).unwrap_or_default(),
         format::age(&object.metadata),
-        if state.cause.is_some() { state.summary() } else { state.url.unwrap_or_default() },
+        match kind {
+            _ if state.cause.is_some() => state.summary(),
+            Kind::DeploymentConfig => status["latestVersion"]
+                .as_i64()
+                .map(|it| format!("revision {it}"))
+                .unwrap_or_default(),
+            Kind::ImageStream => status["tagNames"].as_str().unwrap_or_default().to_owned(),
+            _ => state.url.unwrap_or_default(),
+        },
     ]
 }
 

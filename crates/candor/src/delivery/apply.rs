@@ -95,7 +95,7 @@ impl Discovery {
     }
 
     /// None if the cluster does not serve the item's kind.
-    async fn api(
+    pub(super) async fn api(
         &self,
         client: &Client,
         item: &Item,

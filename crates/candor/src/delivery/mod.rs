@@ -1,11 +1,13 @@
 //! The one path by which objects reach a cluster: plan, apply, prune, wait and report.
 
 mod apply;
+mod generated;
 mod model_files;
 mod ownership;
 mod plan;
 mod prune;
 mod tracker;
+mod triggers;
 mod wait;
 mod workload;
 
@@ -14,9 +16,12 @@ use std::time::Duration;
 use candor_api::Kind;
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::Client;
+use kube::api::DynamicObject;
 use serde_json::json;
 
 pub(crate) use self::apply::{Applied, Change, FIELD_MANAGER, delete};
+pub(crate) use self::generated::Kept;
+pub(crate) use self::ownership::STANDING_MANAGER;
 pub(crate) use self::plan::{Plan, check_size};
 pub(crate) use self::prune::prune;
 use self::tracker::Tracker;
@@ -26,6 +31,7 @@ use crate::output;
 
 /// How many requests are under way at once.
 const CONCURRENCY: usize = 16;
+pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
 /// How a command that writes objects ends.
 #[derive(Clone, Copy)]
@@ -37,10 +43,9 @@ pub(crate) struct Ending {
 
 /// A duration such as `90s` or `2m30s`. A bare number is in seconds.
 pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
-    const LONGEST: Duration = Duration::from_secs(7 * 24 * 60 * 60);
     let duration =
         text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text));
-    let duration = duration.ok().filter(|duration| *duration <= LONGEST);
+    let duration = duration.ok().filter(|duration| *duration <= LONGEST_WAIT);
     duration.ok_or_else(|| "write a duration of up to 7 days, such as 90s or 5m".to_owned())
 }
 
@@ -86,6 +91,17 @@ async fn apply_all(client: &Client, plan: &Plan) -> Result<Vec<Applied>, Failure
         }
     }
     Ok(applied)
+}
+
+/// Waits for an object as if it had just been written.
+pub(crate) async fn follow(
+    client: &Client,
+    kind: Kind,
+    object: DynamicObject,
+    timeout: Duration,
+) -> Result<(), Failure> {
+    let applied = Applied { object, kind: Some(kind), change: Change::Unchanged };
+    wait::wait(client, &mut Tracker::new(vec![applied]), timeout).await
 }
 
 /// Waits for what was written, and prints the addresses or the cause.

@@ -26,6 +26,7 @@ const FIRST: [&[&str]; 3] = [
         "RoleBinding",
         "ClusterRoleBinding",
         "Service",
+        "ImageStream",
     ],
 ];
 
@@ -105,6 +106,10 @@ impl Item {
     }
 
     fn stage(&self) -> usize {
+        // Generated values are recorded before anything holds them.
+        if self.value["metadata"]["labels"].get(super::generated::LABEL).is_some() {
+            return 1;
+        }
         let is_trigger = self.kind.is_some() && self.kind_name().ends_with("Trigger");
         let first = FIRST.iter().position(|kinds| kinds.contains(&self.kind_name()));
         first.unwrap_or(FIRST.len() + usize::from(is_trigger))

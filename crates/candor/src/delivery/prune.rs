@@ -22,7 +22,7 @@ pub(crate) async fn prune(client: &Client, plan: &Plan) -> Result<Vec<Value>, Fa
     for (project, namespace) in plan.projects(default) {
         let labelled = ListParams::default().labels(&format!("{PROJECT_LABEL}={project}"));
         // Triggers come after functions in the table, and must go before them.
-        for &kind in Kind::ALL.iter().rev() {
+        for &kind in Kind::ALL.iter().rev().filter(|kind| !kind.is_openshifts()) {
             let api = Api::<DynamicObject>::namespaced_with(
                 client.clone(),
                 namespace,

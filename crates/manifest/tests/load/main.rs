@@ -3,8 +3,10 @@
 
 mod manifests;
 mod models;
+mod openshift;
 mod projects;
 mod properties;
+mod templates;
 
 use std::fs;
 use std::path::Path;

@@ -166,10 +166,8 @@ fn an_export_loses_only_what_the_server_set() {
     let objects = values(&load_text(include_str!("cases/exported-config.yaml")));
     assert_eq!(objects[1]["metadata"], json!({"name": "shop"}));
     assert_eq!(objects[1].get("status"), None);
-    assert_eq!(
-        objects[1]["spec"]["template"]["metadata"].get("creationTimestamp"),
-        Some(&json!(null))
-    );
+    assert_eq!(objects[1]["apiVersion"], "apps.openshift.io/v1");
+    assert_eq!(objects[1]["spec"]["template"]["metadata"], json!({"labels": {"app": "shop"}}));
 }
 
 #[test]

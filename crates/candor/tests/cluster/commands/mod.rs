@@ -1,10 +1,12 @@
 //! The commands that work on a cluster.
 
+mod apps;
 mod deploy;
 mod failures;
 mod kubeless;
 mod logs;
 mod models;
+mod templates;
 
 use serde_json::{Value, json};
 

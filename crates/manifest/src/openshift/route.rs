@@ -1,0 +1,271 @@
+//! A Route to an Ingress. One that would be more open than it was written is skipped instead.
+
+use candor_api::{FieldPath, Problem, quoted};
+use serde_json::{Value, json};
+
+use super::idle_annotation;
+use crate::Document;
+use crate::node::Node;
+
+const KEYS: [&str; 9] = [
+    "host",
+    "subdomain",
+    "path",
+    "to",
+    "alternateBackends",
+    "port",
+    "tls",
+    "wildcardPolicy",
+    "httpHeaders",
+];
+const HOST_GENERATED: &str = "openshift.io/host.generated";
+const ALLOW_LISTS: [&str; 2] =
+    ["haproxy.router.openshift.io/ip_whitelist", "haproxy.router.openshift.io/ip_allowlist"];
+const OWN_INGRESS: &str = "write an Ingress with your ingress controller's annotation for that";
+const DEFAULT_WEIGHT: i64 = 100;
+
+/// The Ingress, and a Secret if the Route holds a key. `others` are searched for its Service.
+pub(crate) fn translate(node: &Node, others: &[Document]) -> (Vec<Node>, Vec<Problem>) {
+    let mut json = node.to_json();
+    crate::export::drop_server_fields(&mut json);
+    let mut route = Route { json: &json, warnings: Vec::new() };
+    match route.objects(others) {
+        Ok(objects) => {
+            let unknown = node.get("spec").map(|spec| spec.unknown_keys(&"spec".into(), &KEYS));
+            route.warnings.extend(unknown.unwrap_or_default());
+            (objects.iter().map(|object| node.derive_json(object)).collect(), route.warnings)
+        }
+        Err(problem) => (Vec::new(), vec![problem]),
+    }
+}
+
+struct Route<'a> {
+    json: &'a Value,
+    warnings: Vec<Problem>,
+}
+
+impl<'a> Route<'a> {
+    fn at(&self, dotted: &str) -> &'a Value {
+        dotted.split('.').fold(self.json, |value, key| &value[key])
+    }
+
+    /// Templates write an empty string for what is not set.
+    fn text(&self, dotted: &str) -> Option<&'a str> {
+        self.at(dotted).as_str().filter(|text| !text.is_empty())
+    }
+
+    fn warn(&mut self, path: &str, message: &str, hint: &str) {
+        self.warnings.push(Problem::warning(path, message).hint(hint));
+    }
+
+    fn objects(&mut self, others: &[Document]) -> Result<Vec<Value>, Problem> {
+        let name = self.text("metadata.name").ok_or_else(|| {
+            Problem::error("metadata.name", "the Route has no name").hint("set `metadata.name`")
+        })?;
+        self.check_types()?;
+        self.check_reach()?;
+        let service = self.service()?;
+        let backend = json!({"service": {"name": service, "port": self.port(service, others)?}});
+        let path = self.text("spec.path").unwrap_or("/");
+        let paths = json!([{"path": path, "pathType": "Prefix", "backend": backend}]);
+        let mut ingress = json!({
+            "apiVersion": "networking.k8s.io/v1",
+            "kind": "Ingress",
+            "metadata": self.metadata(),
+            "spec": {"rules": [{"http": {"paths": paths}}]},
+        });
+        let host = self.host();
+        if let Some(host) = &host {
+            ingress["spec"]["rules"][0]["host"] = host.as_str().into();
+        }
+        if !self.at("spec.httpHeaders").is_null() {
+            self.warn("spec.httpHeaders", "an Ingress cannot change headers", OWN_INGRESS);
+        }
+        if self.at("spec.tls").is_null() {
+            return Ok(vec![ingress]);
+        }
+        let secret = self.secret(name)?;
+        let own = secret.as_ref().and_then(|secret| secret["metadata"]["name"].as_str());
+        self.secure(&mut ingress, host, own.or(self.text("spec.tls.externalCertificate.name")));
+        Ok([ingress].into_iter().chain(secret).collect())
+    }
+
+    fn check_types(&self) -> Result<(), Problem> {
+        let texts = ["spec.host", "spec.path"].map(|at| (at, self.at(at).is_string(), "a string"));
+        let maps = ["metadata.annotations", "spec.port", "spec.tls"];
+        let maps = maps.map(|at| (at, self.at(at).is_object(), "a map"));
+        match texts.into_iter().chain(maps).find(|(at, fits, _)| !fits && !self.at(at).is_null()) {
+            Some((at, _, wanted)) => Err(Problem::error(at, format!("`{at}` must be {wanted}"))
+                .hint("compare it with a Route that `oc get route -o yaml` prints")),
+            None => Ok(()),
+        }
+    }
+
+    /// Finds what an Ingress cannot do, and must not leave out.
+    fn check_reach(&self) -> Result<(), Problem> {
+        const TERMINATION: &str = "spec.tls.termination";
+        let annotations = self.at("metadata.annotations");
+        if let Some(key) =
+            ALLOW_LISTS.iter().find(|key| annotations.get(key).is_some_and(|it| it != ""))
+        {
+            let path = FieldPath::from("metadata.annotations").key(key);
+            return Err(skipped(path, "an Ingress cannot limit who calls").hint(OWN_INGRESS));
+        }
+        match self.text(TERMINATION).map(str::to_ascii_lowercase).as_deref() {
+            None | Some("edge") => Ok(()),
+            Some("passthrough") => Err(skipped(TERMINATION, "an Ingress cannot pass TLS through")
+                .hint("give the Service `type: LoadBalancer`, or write a Gateway API TLSRoute")),
+            Some("reencrypt") => {
+                Err(skipped(TERMINATION, "an Ingress cannot use TLS to its pods").hint(OWN_INGRESS))
+            }
+            Some(_) => Err(Problem::error(TERMINATION, "there is no such termination")
+                .hint("choose from edge, passthrough, reencrypt")),
+        }
+    }
+
+    /// The backend with the most weight.
+    fn service(&mut self) -> Result<&'a str, Problem> {
+        let alternates = self.at("spec.alternateBackends").as_array().into_iter().flatten();
+        let weight = |backend: &&Value| backend["weight"].as_i64().unwrap_or(DEFAULT_WEIGHT);
+        let all = [self.at("spec.to")].into_iter().chain(alternates);
+        let live: Vec<_> = all.filter(|backend| weight(backend) > 0).collect();
+        let heaviest = live.iter().copied().rev().max_by_key(weight).ok_or_else(|| {
+            skipped("spec.to.weight", "no backend has any weight").hint("give one a weight above 0")
+        })?;
+        let name = heaviest["name"].as_str().filter(|name| !name.is_empty()).ok_or_else(|| {
+            Problem::error("spec.to.name", "the Route names no Service").hint("set `spec.to.name`")
+        })?;
+        if live.len() > 1 {
+            let message = format!("an Ingress cannot split calls, so all go to {}", quoted(name));
+            self.warn("spec.alternateBackends", &message, "write a Gateway API HTTPRoute");
+        }
+        Ok(name)
+    }
+
+    /// A Route names the port of the pods, and an Ingress that of the Service.
+    fn port(&mut self, service: &str, others: &[Document]) -> Result<Value, Problem> {
+        const PATH: &str = "spec.port.targetPort";
+        let wanted = self.at(PATH);
+        let number = wanted.as_u64().or_else(|| wanted.as_str()?.parse().ok());
+        if let Some(name) = self.text(PATH).filter(|_| number.is_none()) {
+            return Ok(json!({"name": name}));
+        }
+        let mut ports = self.service_ports(service, others).iter();
+        let found = ports.find(|port| {
+            let target = port.get("targetPort").unwrap_or(&port["port"]);
+            let is_tcp = port["protocol"].as_str().is_none_or(|protocol| protocol == "TCP");
+            is_tcp && number.is_none_or(|number| *target == number)
+        });
+        let service = quoted(service);
+        let number = match (found, number) {
+            (Some(port), _) => port["port"].clone(),
+            (None, Some(number)) => {
+                let message = format!("the Service {service} is assumed to have the port {number}");
+                self.warn(PATH, &message, "write the name of the Service's port instead");
+                number.into()
+            }
+            (None, None) => {
+                let reason = format!("the input does not show the port of the Service {service}");
+                let hint = format!("add that Service, or name its port in `{PATH}`");
+                return Err(skipped("spec.to", &reason).hint(hint));
+            }
+        };
+        Ok(json!({"number": number}))
+    }
+
+    fn service_ports<'d>(&self, name: &str, others: &'d [Document]) -> &'d [Value] {
+        let namespace = self.text("metadata.namespace");
+        let service = others.iter().map(|other| &other.value).find(|other| {
+            let theirs = other["metadata"]["namespace"].as_str().filter(|it| !it.is_empty());
+            other["kind"] == "Service"
+                && other["metadata"]["name"] == name
+                && namespace.zip(theirs).is_none_or(|(ours, theirs)| ours == theirs)
+        });
+        service.and_then(|it| it["spec"]["ports"].as_array()).map(Vec::as_slice).unwrap_or_default()
+    }
+
+    fn host(&mut self) -> Option<String> {
+        const PATH: &str = "spec.host";
+        let Some(host) = self.text(PATH) else {
+            let message = "the Route has no host, so its Ingress answers for every host";
+            self.warn(PATH, message, "set `spec.host`: only OpenShift makes one up");
+            return None;
+        };
+        if self.at("metadata.annotations")[HOST_GENERATED] == "true" {
+            let message = "this host was made up by the cluster that the Route came from";
+            self.warn(PATH, message, "write a name that leads to this cluster");
+        }
+        let is_wild = self.text("spec.wildcardPolicy") == Some("Subdomain");
+        let parent = host.split_once('.').filter(|_| is_wild);
+        Some(parent.map_or_else(|| host.to_owned(), |(_, parent)| format!("*.{parent}")))
+    }
+
+    /// Without the annotations of OpenShift's router.
+    fn metadata(&mut self) -> Value {
+        let mut metadata = self.at("metadata").clone();
+        if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
+            annotations.retain(|key, _| {
+                let is_routers = key.contains("router.openshift.io/");
+                self.warnings.extend(is_routers.then(|| idle_annotation(key, OWN_INGRESS)));
+                !is_routers && key != HOST_GENERATED
+            });
+        }
+        metadata
+    }
+
+    fn secret(&self, route: &str) -> Result<Option<Value>, Problem> {
+        let (certificate, key) =
+            match (self.text("spec.tls.certificate"), self.text("spec.tls.key")) {
+                (Some(certificate), Some(key)) => (certificate, key),
+                (None, None) => return Ok(None),
+                _ => {
+                    let problem = Problem::error("spec.tls", "`certificate` and `key` go together");
+                    return Err(problem.hint("give both, or neither for the controller's default"));
+                }
+            };
+        let chain = [certificate].into_iter().chain(self.text("spec.tls.caCertificate"));
+        let chain: String = chain.flat_map(|pem| [pem.trim_end(), "\n"]).collect();
+        let mut metadata = json!({"name": format!("{route}-route-tls")});
+        for key in ["namespace", "labels"] {
+            if let Some(value) = self.at("metadata").get(key) {
+                metadata[key] = value.clone();
+            }
+        }
+        Ok(Some(json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": metadata,
+            "type": "kubernetes.io/tls",
+            "stringData": {"tls.crt": chain, "tls.key": key},
+        })))
+    }
+
+    fn secure(&mut self, ingress: &mut Value, host: Option<String>, secret: Option<&str>) {
+        const POLICY: &str = "spec.tls.insecureEdgeTerminationPolicy";
+        let mut tls = json!({});
+        if let Some(host) = host {
+            tls["hosts"] = json!([host]);
+        }
+        if let Some(secret) = secret {
+            tls["secretName"] = secret.into();
+        }
+        ingress["spec"]["tls"] = json!([tls]);
+
+        let policy = self.text(POLICY);
+        let annotations = &mut ingress["metadata"]["annotations"];
+        if policy == Some("Allow") {
+            annotations["nginx.ingress.kubernetes.io/ssl-redirect"] = "false".into();
+        } else {
+            annotations["nginx.ingress.kubernetes.io/force-ssl-redirect"] = "true".into();
+            annotations["traefik.ingress.kubernetes.io/router.tls"] = "true".into();
+        }
+        if policy == Some("Redirect") {
+            let message = "of the ingress controllers, only nginx is told to redirect plain HTTP";
+            self.warn(POLICY, message, "with another, set the redirect in its own configuration");
+        }
+    }
+}
+
+fn skipped(path: impl Into<FieldPath>, reason: &str) -> Problem {
+    Problem::warning(path, format!("this Route is skipped: {reason}"))
+}

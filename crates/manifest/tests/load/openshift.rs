@@ -1,0 +1,155 @@
+//! OpenShift's kinds and exports, for a cluster that has none of them.
+
+use candor_manifest::{Options, load};
+use serde_json::{Value, json};
+
+use crate::{assert_one_finding, findings, folder, load_text, values};
+
+const SERVICE: &str = "
+apiVersion: v1
+kind: Service
+metadata: {name: web}
+spec: {ports: [{port: 53, protocol: UDP}, {port: 80, targetPort: 8080}, {port: 81, targetPort: 9090}]}
+";
+
+/// A Route, and then its Service.
+fn route(spec: &str) -> String {
+    let metadata = "metadata: {name: shop, annotations: {}}";
+    format!(
+        "apiVersion: v1\nkind: Route\n{metadata}\nspec: {{to: {{name: web}}, {spec}}}\n---{SERVICE}"
+    )
+}
+
+fn ingress(spec: &str) -> Value {
+    values(&load_text(route(spec))).remove(1)
+}
+
+#[test]
+fn a_route_becomes_an_ingress_to_the_services_port() {
+    for (more, host, path, port) in [
+        ("", "a.example.com", "/", json!({"number": 80})),
+        ("path: /b, port: {targetPort: 9090}", "a.example.com", "/b", json!({"number": 81})),
+        ("port: {targetPort: http}", "a.example.com", "/", json!({"name": "http"})),
+        ("wildcardPolicy: Subdomain", "*.example.com", "/", json!({"number": 80})),
+    ] {
+        let loaded = load_text(route(&format!("host: a.example.com, {more}")));
+        assert_eq!(findings(&loaded), [""; 0]);
+        let backend = json!({"service": {"name": "web", "port": port}});
+        let paths = json!([{"path": path, "pathType": "Prefix", "backend": backend}]);
+        let rules = json!([{"host": host, "http": {"paths": paths}}]);
+        assert_eq!(values(&loaded)[1]["spec"], json!({"rules": rules}));
+    }
+    let shifted = route("alternateBackends: [{name: new}], port: {targetPort: http}")
+        .replace("to: {name: web}", "to: {name: web, weight: 0}");
+    let backend = "/spec/rules/0/http/paths/0/backend/service/name";
+    assert_eq!(values(&load_text(shifted))[1].pointer(backend), Some(&json!("new")));
+}
+
+#[test]
+fn edge_tls_keeps_its_certificate_and_closes_plain_http() {
+    let tls = "tls: {termination: edge, certificate: C, caCertificate: CA, key: hunter2}";
+    let loaded = load_text(route(&format!("host: a.b, colour: red, {tls}")));
+    let [_, secured, secret] = &values(&loaded)[..] else { panic!("{loaded:?}") };
+    assert_eq!(secured["spec"]["tls"], json!([{"hosts": ["a.b"], "secretName": "shop-route-tls"}]));
+    assert_eq!(secret["metadata"]["name"], "shop-route-tls");
+    assert_eq!(secret["stringData"], json!({"tls.crt": "C\nCA\n", "tls.key": "hunter2"}));
+    assert!(!loaded.diagnostics[0].to_string().contains("hunter2"));
+
+    let only_tls = "traefik.ingress.kubernetes.io/router.tls";
+    assert_eq!(secured["metadata"]["annotations"][only_tls], "true");
+    let open = ingress("tls: {termination: edge, insecureEdgeTerminationPolicy: Allow}");
+    assert_eq!(open["metadata"]["annotations"].get(only_tls), None);
+}
+
+fn annotated(key: &str) -> String {
+    route("host: a.b").replace("{}", &format!("{{haproxy.router.openshift.io/{key}: x}}"))
+}
+
+#[test]
+fn what_an_ingress_cannot_do_is_said() {
+    assert_one_finding([
+        (route("host: ''"), "4 Warning spec.host: the Route has no host"),
+        (route("host: a.b, tsl: {}"), "did you mean `tls`?"),
+        (route("host: a.b, tls: true"), "Error spec.tls"),
+        (route("host: a.b, tls: {key: k}"), "Error spec.tls: `certificate` and `key`"),
+        (route("host: a.b, port: {targetPort: 7}"), "assumed to have the port 7"),
+        (route("host: a.b, alternateBackends: [{name: b}]"), "all go to `web`"),
+        (annotated("timeout"), "only OpenShift acts on this annotation"),
+    ]);
+}
+
+#[test]
+fn what_has_no_meaning_here_is_skipped_with_what_to_do() {
+    let object = |head: &str| format!("apiVersion: {head}\n---{SERVICE}");
+    let owned = "metadata: {name: a-1, ownerReferences: [{kind: DeploymentConfig}]}";
+    for (input, advice) in [
+        (route("tls: {termination: passthrough}"), "TLSRoute"),
+        (route("tls: {termination: reencrypt}"), "write an Ingress"),
+        (annotated("ip_whitelist"), "cannot limit who calls"),
+        (route("").replace("to: {name: web}", "to: {name: other}"), "add that Service"),
+        (object("v1\nkind: BuildConfig\nmetadata: {name: a}"), "candor tag"),
+        (object("image.openshift.io/v1\nkind: ImageStreamTag\nmetadata: {name: a}"), "candor tag"),
+        (object(&format!("v1\nkind: ReplicationController\n{owned}")), "from the export"),
+    ] {
+        let loaded = load_text(input);
+        let found = findings(&loaded);
+        let is_advised = |only: &String| only.contains("is skipped") && only.contains(advice);
+        assert!(matches!(&found[..], [only] if is_advised(only)), "{found:?}");
+        assert_eq!(Vec::from_iter(values(&loaded).iter().map(|it| &it["kind"])), ["Service"]);
+    }
+}
+
+#[test]
+fn a_cluster_that_serves_a_group_gets_its_objects_as_they_are() {
+    let config = "apiVersion: v1\nkind: DeploymentConfig\nmetadata: {name: a}\n---\n";
+    let home =
+        folder(&[("a.yaml", &format!("{config}{}", route("tls: {termination: reencrypt}")))]);
+    let paths = [home.path().to_owned()];
+    let groups = load(&paths, &Options::default()).unwrap().openshift_groups;
+    let native_groups = groups.into_iter().map(String::from).collect();
+    let loaded = load(&paths, &Options { native_groups, ..Options::default() }).unwrap();
+    assert_eq!(findings(&loaded), [""; 0]);
+    let versions: Vec<_> = values(&loaded).iter().map(|it| it["apiVersion"].clone()).collect();
+    assert_eq!(versions, ["apps.openshift.io/v1", "route.openshift.io/v1", "v1"]);
+    assert_eq!(loaded.documents[0].served, None);
+}
+
+#[test]
+fn a_binding_becomes_kubernetess() {
+    let binding = |rest: &str| {
+        let text = format!("apiVersion: v1\nkind: RoleBinding\nmetadata: {{name: a}}\n{rest}");
+        let object = values(&load_text(text)).remove(0);
+        assert_eq!(object["apiVersion"], "rbac.authorization.k8s.io/v1");
+        assert_eq!(object.as_object().unwrap().len(), 5, "{object}");
+        let subjects = object["subjects"].as_array().unwrap().iter();
+        let subjects: Vec<_> = subjects.map(|it| json!([it["kind"], it["name"]])).collect();
+        json!([object["roleRef"]["kind"], subjects])
+    };
+    assert_eq!(
+        binding(
+            "roleRef: {name: edit}\ngroupNames: null\nsubjects: [{kind: SystemGroup, name: g}]"
+        ),
+        json!(["ClusterRole", [["Group", "g"]]])
+    );
+    assert_eq!(
+        binding("roleRef: {name: r, namespace: ns}\nuserNames: [u, 'system:serviceaccount:ns:s']"),
+        json!(["Role", [["User", "u"], ["ServiceAccount", "s"]]])
+    );
+}
+
+#[test]
+fn an_export_loses_the_address_and_volume_that_its_cluster_chose() {
+    let bound = "annotations: {pv.kubernetes.io/bound-by-controller: 'yes'}";
+    for (kind, metadata, spec, is_kept) in [
+        ("Service", "uid: u", "clusterIP: 172.30.0.9", false),
+        ("Service", "uid: u", "clusterIP: None", true),
+        ("Service", "", "clusterIP: 172.30.0.9", true),
+        ("PersistentVolumeClaim", bound, "volumeName: v", false),
+        ("PersistentVolumeClaim", "uid: u", "volumeName: v", true),
+    ] {
+        let text = format!(
+            "apiVersion: v1\nkind: {kind}\nmetadata: {{name: a, {metadata}}}\nspec: {{{spec}}}"
+        );
+        assert_eq!(values(&load_text(&text))[0]["spec"] != json!({}), is_kept, "{text}");
+    }
+}

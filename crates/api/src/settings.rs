@@ -1,7 +1,10 @@
 //! What an administrator sets for the whole cluster, as the keys of one ConfigMap.
 
+mod streams;
+
 use std::collections::BTreeMap;
 
+pub use self::streams::AllowedRegistry;
 use crate::{Language, Problem, Quantity, Runtime, quoted};
 
 /// The namespace of the operator and its settings.
@@ -11,7 +14,7 @@ const RUNTIME_IMAGE: &str = "runtime-image.";
 const MODEL_IMAGE: &str = "model-image.";
 const INSTALLER_ENV: &str = "installer-env.";
 const PULL_SECRET: &str = "pull-secret";
-const RESOURCES: [(&str, &str); 16] = [
+const RESOURCES: [(&str, &str); 17] = [
     ("function.requests.cpu", "50m"),
     ("function.requests.memory", "64Mi"),
     ("function.limits.cpu", "1"),
@@ -28,6 +31,7 @@ const RESOURCES: [(&str, &str); 16] = [
     ("executor.requests.memory", "32Mi"),
     ("executor.limits.cpu", "1"),
     ("executor.limits.memory", "512Mi"),
+    ("store.capacity", "8Gi"),
 ];
 /// The images of Seldon Core 1.17.1, whose library versions the models saved for it need.
 const MODEL_IMAGES: [(&str, &str); 11] = [
@@ -55,7 +59,9 @@ impl Settings {
         let mut problems = Vec::new();
         data.retain(|key, value| {
             *value = value.trim().to_owned();
-            check(key, value).map_err(|problem| problems.push(problem)).is_ok()
+            let is_usable = check(key, value).map_err(|problem| problems.push(problem)).is_ok();
+            // A list keeps its sound entries, since its default may allow what it was to forbid.
+            is_usable || streams::KEYS.contains(&key.as_str())
         });
         (Self(data), problems)
     }
@@ -121,14 +127,16 @@ fn check(key: &str, value: &str) -> Result<(), Problem> {
             return Err(problem("this names no image for a protocol".into())
                 .hint("write model-image.SERVER.PROTOCOL=IMAGE, with seldon, tensorflow or v2"));
         }
+    } else if streams::KEYS.contains(&key) {
+        return streams::mistake(key, value).map(problem).map_or(Ok(()), Err);
     } else if resources.contains(&key) {
         if !value.is_empty() {
             value.parse::<Quantity>().map_err(|error| problem(error.to_string()))?;
         }
     } else if key != PULL_SECRET && !key.starts_with(INSTALLER_ENV) {
         return Err(problem(format!("unknown setting {}", quoted(key)))
-            .hint("the settings are runtime-image.RUNTIME, model-image.SERVER.PROTOCOL, installer-env.NAME, pull-secret, and resources such as function.limits.memory")
-            .suggest(key, resources.into_iter().chain([PULL_SECRET])));
+            .hint("the settings are runtime-image.RUNTIME, model-image.SERVER.PROTOCOL, installer-env.NAME, pull-secret, allowed-registries, shared-namespaces, image-poll-seconds, and resources such as function.limits.memory")
+            .suggest(key, resources.into_iter().chain([PULL_SECRET]).chain(streams::KEYS)));
     }
     Ok(())
 }

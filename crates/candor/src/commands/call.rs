@@ -7,10 +7,11 @@ use bytes::Bytes;
 use candor_api::Kind;
 use candor_runtime::{Sender, event_headers};
 use http::header::CONTENT_TYPE;
+use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, Response, Uri};
 use k8s_openapi::api::core::v1::Service;
-use kube::api::DynamicObject;
-use kube::{Api, Client};
+use kube::api::{DynamicObject, ListParams};
+use kube::{Api, Client, ResourceExt};
 use tokio::time::{Instant, sleep};
 
 use crate::cluster::{self, Cluster, Phase, State, Target, failed};
@@ -27,6 +28,7 @@ Examples:
   candor call orders
   candor call orders -d '{\"item\": 7}'
   candor call fn/thumbnail -d @photo.png > small.png
+  candor call dc/shop --path /healthz
   candor call sdep/iris -d '{\"data\": {\"ndarray\": [[5.1, 3.5, 1.4, 0.2]]}}'
 
 Prints the answer's body. Exits with 1 unless its status is 2xx.")]
@@ -39,6 +41,22 @@ pub(crate) struct Call {
     /// POST this text, a file's content, or standard input; without it the call is a GET
     #[arg(short, long, value_name = "DATA|@FILE|-", allow_hyphen_values = true)]
     data: Option<String>,
+
+    /// The path and query to request of a DeploymentConfig [default: /]
+    #[arg(long, value_parser = parse_path)]
+    path: Option<String>,
+}
+
+fn parse_path(text: &str) -> Result<String, &'static str> {
+    let path = text.trim_start_matches('/');
+    let parsed = format!("/{path}").parse::<PathAndQuery>();
+    let parsed = parsed.map_err(|_| "write it as in a URL, with %20 for a space")?;
+    // It follows the Service's address on the API server, which it must not leave.
+    let steps = parsed.path().to_ascii_lowercase().replace("%2e", ".").replace("%2f", "/");
+    match steps.split('/').any(|step| step == "..") {
+        true => Err("write it without `..`"),
+        false => Ok(path.to_owned()),
+    }
 }
 
 impl Call {
@@ -50,8 +68,17 @@ impl Call {
                 self.target
             )));
         }
+        if self.target.kind == Kind::ImageStream {
+            return Err(Failure::unable(
+                "an ImageStream serves nothing\n  hint: call the DeploymentConfig that runs it",
+            ));
+        }
+        if self.path.is_some() && self.target.kind != Kind::DeploymentConfig {
+            return Err(Failure::unable("--path is for a DeploymentConfig"));
+        }
         let client = cluster.connect_without_retries().await?;
-        let response = send(&client, self.target.clone(), body).await?;
+        let response =
+            send(&client, self.target.clone(), self.path.unwrap_or_default(), body).await?;
         let body = response.body();
         if !std::io::stdout().is_terminal() {
             output::data(body)?;
@@ -90,6 +117,7 @@ fn read_data(data: String) -> Result<Bytes, Failure> {
 async fn send(
     client: &Client,
     mut target: Target,
+    path: String,
     body: Option<Bytes>,
 ) -> Result<Response<Bytes>, Failure> {
     let mut object = target.get(client).await?;
@@ -99,6 +127,9 @@ async fn send(
     }
     let route = match target.kind {
         Kind::SeldonDeployment => Route::to_model(&target, &object)?,
+        Kind::DeploymentConfig => {
+            Route::to_app(client, &target, &object, path, body.as_deref()).await?
+        }
         _ => Route::to_function(&target, &object, body.as_deref().unwrap_or_default()),
     };
     let deadline = Instant::now() + ENDPOINT_LAG;
@@ -138,6 +169,38 @@ impl Route {
             path: String::new(),
             headers: event_headers(Sender::CommandLine, body),
         }
+    }
+
+    /// Of the Services that select a config's pods, its namesake, or else the first by name.
+    async fn to_app(
+        client: &Client,
+        target: &Target,
+        config: &DynamicObject,
+        path: String,
+        body: Option<&[u8]>,
+    ) -> Result<Self, Failure> {
+        let labels = &config.data["spec"]["template"]["metadata"]["labels"];
+        let is_met = |(key, value): (&String, &String)| {
+            labels[key] == **value || (key == "deploymentconfig" && *value == target.name)
+        };
+        let selects = |service: &Service| {
+            let selector = service.spec.as_ref().and_then(|spec| spec.selector.as_ref());
+            selector.is_some_and(|it| !it.is_empty() && it.iter().all(is_met))
+        };
+        let all =
+            Api::<Service>::default_namespaced(client.clone()).list(&ListParams::default()).await;
+        let all = all.map_err(|error| failed(format!("find the Service of {target}"), &error))?;
+        let names = all.into_iter().filter(selects).map(|service| service.name_any());
+        let service =
+            names.min_by_key(|name| (*name != target.name, name.clone())).ok_or_else(|| {
+                Failure::workload(format!(
+                    "no Service selects the pods of {target}\n  hint: add one to its manifest"
+                ))
+            })?;
+        let content_type =
+            body.and_then(|body| event_headers(Sender::CommandLine, body).remove(CONTENT_TYPE));
+        let headers = content_type.map(|value| (CONTENT_TYPE, value)).into_iter().collect();
+        Ok(Self { service, port: None, path, headers })
     }
 
     /// The status's address has the path that suits the model's protocol.

@@ -3,15 +3,15 @@
 use std::collections::HashSet;
 use std::io::{self, Write};
 
-use candor_api::printable;
+use candor_api::{Kind, printable, revision};
 use futures::stream::FuturesUnordered;
 use futures::{AsyncBufReadExt, AsyncReadExt, StreamExt};
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
-use kube::api::{ListParams, LogParams};
+use kube::api::{DynamicObject, ListParams, LogParams};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, ResourceExt};
 
-use crate::cluster::{self, Cluster, State, Target, failed};
+use crate::cluster::{self, Cluster, Phase, State, Target, failed};
 use crate::failure::Failure;
 use crate::output;
 
@@ -24,9 +24,10 @@ const MAX_LINE: u64 = 1 << 20;
 Examples:
   candor logs orders -f
   candor logs cronjobtrigger/nightly --tail 20
+  candor logs dc/shop --version 3
 
 Each line starts with its pod and container. Init containers are included, and so is the last run
-of a container that crashed.")]
+of a container that crashed. A DeploymentConfig gives its pods, and the hooks of its latest revision.")]
 #[group(skip)]
 pub(crate) struct Logs {
     /// Whose pods to read
@@ -40,6 +41,44 @@ pub(crate) struct Logs {
     /// Start this many lines from the end of each container's log
     #[arg(long, value_name = "LINES")]
     tail: Option<u32>,
+
+    /// Only the pods and hooks of this revision of a DeploymentConfig
+    #[arg(long, value_name = "NUMBER")]
+    version: Option<u32>,
+}
+
+/// Which pods to read.
+enum Scope<'a> {
+    /// Those of the workloads with these kinds and names.
+    Workloads(Vec<(&'a str, &'a str)>),
+    /// Those of a config, with the hooks of the revisions from `latest` on.
+    Config {
+        name: &'a str,
+        latest: i64,
+    },
+    Revision {
+        name: &'a str,
+        number: i64,
+    },
+}
+
+impl Scope<'_> {
+    fn has(&self, pod: &Pod) -> bool {
+        let hook_of = pod.labels().get(revision::POD_FOR);
+        let controllers =
+            pod.owner_references().iter().filter(|it| it.kind == "ReplicationController");
+        let number = |config: &str| {
+            let revision = hook_of.or(controllers.clone().next().map(|owner| &owner.name))?;
+            revision.strip_prefix(config)?.strip_prefix('-')?.parse::<u32>().ok().map(i64::from)
+        };
+        match *self {
+            Self::Workloads(ref children) => belongs(pod, children),
+            Self::Config { name, latest } => {
+                number(name).is_some_and(|it| hook_of.is_none() || it >= latest)
+            }
+            Self::Revision { name, number: wanted } => number(name) == Some(wanted),
+        }
+    }
 }
 
 /// One run of one container.
@@ -69,22 +108,16 @@ impl Logs {
         let client = cluster.connect().await?;
         let mut object = self.target.get(&client).await?;
         // A route has no pods of its own.
-        if self.target.kind == candor_api::Kind::HttpTrigger {
+        if self.target.kind == Kind::HttpTrigger {
             let function = object.data["spec"]["function-name"].as_str().unwrap_or_default();
-            object = Target::new(candor_api::Kind::Function, function).get(&client).await?;
+            object = Target::new(Kind::Function, function).get(&client).await?;
         }
-        let (children, state) = (Vec::from_iter(cluster::children(&object)), State::of(&object));
-        if children.is_empty() {
-            return Err(Failure::workload(format!(
-                "{} has no pods: {}",
-                self.target,
-                state.explanation()
-            )));
-        }
+        let state = State::of(&object);
+        let scope = self.scope(&object, &state)?;
         let pods = Api::default_namespaced(client);
         let outcome = match self.follow {
-            true => self.follow(&pods, &children).await,
-            false => self.print_all(&pods, &children, &state).await,
+            true => self.follow(&pods, &scope).await,
+            false => self.print_all(&pods, &scope, &state).await,
         };
         match outcome {
             Ok(()) | Err(Stop::ReaderLeft) => Ok(()),
@@ -92,10 +125,33 @@ impl Logs {
         }
     }
 
+    fn scope<'a>(&'a self, object: &'a DynamicObject, state: &State) -> Result<Scope<'a>, Failure> {
+        let Self { target, version, .. } = self;
+        let latest = object.data["status"]["latestVersion"].as_i64().unwrap_or(0);
+        let (name, children) = (&target.name, Vec::from_iter(cluster::children(object)));
+        match (target.kind, version.map(i64::from)) {
+            (Kind::DeploymentConfig, Some(number)) if (1..=latest).contains(&number) => {
+                Ok(Scope::Revision { name, number })
+            }
+            (Kind::DeploymentConfig, Some(number)) => Err(Failure::workload(format!(
+                "{target} has no revision {number}; its latest is {latest}"
+            ))),
+            (Kind::DeploymentConfig, None) => Ok(Scope::Config { name, latest }),
+            (_, Some(_)) => Err(Failure::unable("--version is for a DeploymentConfig")),
+            (Kind::ImageStream, _) => Err(Failure::unable(format!(
+                "an ImageStream has no pods\n  hint: `candor list {target}` shows its state"
+            ))),
+            _ if children.is_empty() => {
+                Err(Failure::workload(format!("{target} has no pods: {}", state.explanation())))
+            }
+            _ => Ok(Scope::Workloads(children)),
+        }
+    }
+
     async fn print_all(
         &self,
         pods: &Api<Pod>,
-        children: &[(&str, &str)],
+        scope: &Scope<'_>,
         state: &State,
     ) -> Result<(), Stop> {
         let listed = pods.list(&ListParams::default().labels(MANAGED)).await;
@@ -103,14 +159,16 @@ impl Logs {
             .map_err(|error| failed(format!("list the pods of {}", self.target), &error))?
             .items;
         listed.sort_by_key(ResourceExt::creation_timestamp);
-        let runs: Vec<_> =
-            listed.iter().filter(|pod| belongs(pod, children)).flat_map(runs).collect();
+        let runs: Vec<_> = listed.iter().filter(|pod| scope.has(pod)).flat_map(runs).collect();
         if runs.is_empty() {
             output::progress(format!(
                 "no container of {} has run; its state: {}",
                 self.target,
                 state.explanation()
             ));
+        } else if matches!(scope, Scope::Config { .. }) && state.phase == Phase::Stuck {
+            // The pods of a failed revision are gone, and those that serve would tell nothing.
+            output::warning(format!("{} is stuck: {}", self.target, state.explanation()));
         }
         for run in runs {
             self.print(pods, run).await?;
@@ -118,7 +176,7 @@ impl Logs {
         Ok(())
     }
 
-    async fn follow(&self, pods: &Api<Pod>, children: &[(&str, &str)]) -> Result<(), Stop> {
+    async fn follow(&self, pods: &Api<Pod>, scope: &Scope<'_>) -> Result<(), Stop> {
         let changes = watcher(pods.clone(), watcher::Config::default().labels(MANAGED));
         let mut changes = std::pin::pin!(changes.default_backoff().applied_objects());
         let (mut seen, mut live) = (HashSet::new(), FuturesUnordered::new());
@@ -126,7 +184,7 @@ impl Logs {
             tokio::select! {
                 Some(outcome) = live.next() => outcome?,
                 Some(change) = changes.next() => match change {
-                    Ok(pod) if belongs(&pod, children) => {
+                    Ok(pod) if scope.has(&pod) => {
                         for run in runs(&pod).into_iter().filter(|run| seen.insert(run.id.clone())) {
                             match run.is_live {
                                 true => live.push(self.print(pods, run)),
@@ -239,6 +297,30 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_config_shows_all_its_pods_and_its_latest_hooks() {
+        let scopes = [
+            Scope::Config { name: "shop", latest: 2 },
+            Scope::Revision { name: "shop", number: 1 },
+        ];
+        for (revision, is_hook, expected) in [
+            ("shop-1", false, [true, true]),
+            ("shop-1", true, [false, true]),
+            ("shop-3", true, [true, false]),
+            ("shop-1-2", false, [false, false]),
+            ("shop--1", false, [false, false]),
+            ("shopping-2", true, [false, false]),
+        ] {
+            let owner = json!({"apiVersion": "v1", "uid": "1", "kind": "ReplicationController", "name": revision});
+            let metadata = match is_hook {
+                true => json!({"labels": {revision::POD_FOR: revision}}),
+                false => json!({"ownerReferences": [owner]}),
+            };
+            let pod = serde_json::from_value(json!({"metadata": metadata})).unwrap();
+            assert_eq!(scopes.each_ref().map(|scope| scope.has(&pod)), expected, "{revision}");
+        }
+    }
 
     #[test]
     fn a_pod_belongs_to_its_own_workload_alone() {

@@ -7,6 +7,9 @@ use serde_json::json;
 
 use super::FIELD_MANAGER;
 
+/// The manager of what outlasts a manifest that does not mention it: a pause, and a pipeline's tags.
+pub(crate) const STANDING_MANAGER: &str = "candor-command";
+
 const MANIFEST_WRITERS: [&str; 5] =
     [FIELD_MANAGER, "kubectl", "kubectl-client-side-apply", "kubectl-create", "before-first-apply"];
 
@@ -23,6 +26,7 @@ pub(super) fn take_over(
         let is_writer = MANIFEST_WRITERS.contains(&entry.manager.as_deref().unwrap_or_default());
         // Every version of a served kind has the same fields.
         entry.subresource.as_deref().unwrap_or_default().is_empty()
+            && entry.manager.as_deref() != Some(STANDING_MANAGER)
             && (is_served || entry.api_version.as_deref() == Some(api_version))
             && (is_writer || (is_served && wrote_spec))
     });
@@ -60,6 +64,7 @@ mod tests {
             ("kubectl", "Update", "f:spec", "scale", false, false),
             ("unknown", "Update", "f:spec", "", true, true),
             ("kube-controller-manager", "Update", "f:spec", "", false, false),
+            (STANDING_MANAGER, "Update", "f:spec", "", true, false),
             ("kubectl-label", "Update", "f:metadata", "", true, false),
             (FIELD_MANAGER, "Update", "f:metadata", "", true, true),
             (FIELD_MANAGER, "Apply", "f:spec", "", true, false),

@@ -14,7 +14,7 @@ use kube::{Api, Client, ResourceExt};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::tracker::Tracker;
-use super::workload;
+use super::{Applied, triggers, workload};
 use crate::cluster::{self, Phase, State, Target};
 use crate::failure::Failure;
 use crate::output;
@@ -38,10 +38,19 @@ pub(super) async fn wait(
     limit: Duration,
 ) -> Result<(), Failure> {
     let deadline = Instant::now() + limit;
+    for index in 0..tracker.entries().len() {
+        let applied = &tracker.entries()[index].applied;
+        if let Some(state) = triggers::catch_up(client, applied, deadline).await? {
+            tracker.observe(index, state);
+        }
+    }
     let mut updates = stream::select_all(sources(client, tracker));
     let mut silence = std::pin::pin!(sleep(SILENCE).fuse());
     let progress = Progress::new();
     let mut last_error = None;
+    let steps =
+        tracker.unready().filter(|(it, state)| has_steps(it) && state.phase == Phase::Progressing);
+    steps.for_each(|(object, state)| progress.note(object, state));
     while !tracker.is_ready() {
         progress.show(tracker);
         let verdict_at = tracker.verdict_at();
@@ -50,7 +59,7 @@ pub(super) async fn wait(
                 Update::State(index, state) => {
                     last_error = None;
                     if let Some(entry) = tracker.observe(index, state.clone()) {
-                        progress.note(format!("{}: {}", entry.applied, state.summary()));
+                        progress.note(&entry.applied, &state);
                     }
                 }
                 Update::Deleted(object) => return Err(Failure::workload(format!(
@@ -193,6 +202,11 @@ async fn operator(client: &Client) -> Operator {
     }
 }
 
+/// Whether its progress is a story, which should stay on the screen.
+fn has_steps(object: &Applied) -> bool {
+    object.kind == Some(Kind::DeploymentConfig)
+}
+
 /// A live line in a terminal, and a line for each change elsewhere.
 struct Progress(ProgressBar);
 
@@ -219,9 +233,9 @@ impl Progress {
         }
     }
 
-    fn note(&self, line: String) {
-        if self.0.is_hidden() {
-            output::progress(line);
+    fn note(&self, object: &Applied, state: &State) {
+        if self.0.is_hidden() || has_steps(object) {
+            self.0.suspend(|| output::progress(format!("{object}: {}", state.summary())));
         }
     }
 

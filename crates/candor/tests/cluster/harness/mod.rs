@@ -7,6 +7,7 @@ pub(crate) mod packages;
 
 use std::fmt::{self, Debug};
 use std::io::{Seek, Write};
+use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
@@ -52,12 +53,28 @@ pub(crate) fn index() -> &'static packages::Server {
     &INDEX
 }
 
+/// The host and port of the registry that also answers for Docker Hub.
+pub(crate) fn registry_host() -> String {
+    setting("REGISTRY").split('/').next().unwrap().to_owned()
+}
+
+/// A registry that the operator may ask, and that never answers.
+pub(crate) fn silent_registry() -> SocketAddr {
+    static LISTENER: LazyLock<TcpListener> =
+        LazyLock::new(|| TcpListener::bind((setting("HOST"), 0)).unwrap());
+    LISTENER.local_addr().unwrap()
+}
+
 /// The arguments with which the suite installs Candor.
 pub(crate) fn install_arguments() -> Vec<String> {
     let (registry, index) = (setting("REGISTRY"), &index().url);
+    let private = env::var("CANDOR_TEST_PRIVATE_REGISTRY").ok();
+    let hosts = [registry_host(), silent_registry().to_string()].into_iter().chain(private);
+    let allowed = hosts.map(|host| format!("http://{host}")).collect::<Vec<_>>().join(",");
     let line = format!(
         "install --registry {registry} --plain-http --pip-index-url {index} --npm-registry {index} \
          --set runtime-image.python=python:3.12-slim --set runtime-image.nodejs=node:22-slim \
+         --set allowed-registries={allowed} --set image-poll-seconds=1 \
          --unset pull-secret"
     );
     line.split(' ').map(String::from).collect()

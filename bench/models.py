@@ -93,6 +93,16 @@ class Bench:
         path = PREFIX + (V2_PATH if protocol == "v2" else SELDON_PATH)
         return Contender(name, command, self.folder, environment, path)
 
+    def executor(self, unit_port: int) -> Contender:
+        """The executor alone, as a predictor's pod runs it."""
+        address = {"host": HOST, "httpPort": unit_port, "grpcPort": unit_port}
+        root = {"name": "model", "steps": ["predict"], "address": address}
+        graph = {"namespace": "default", "deployment": "bench", "predictor": "main", "root": root}
+        flags = ["--port={port}", "--grpc-port=0", "--linger=0"]
+        command: harness.Command = [self.binary, "pod", "execute", *flags]
+        environment = {"CANDOR_GRAPH": json.dumps(graph)}
+        return Contender("The executor", command, self.folder, environment, PREFIX + SELDON_PATH)
+
     def mlserver(self, model: str) -> Contender:
         command: harness.Command = [
             *("env", "MLSERVER_HTTP_PORT={port}"),
@@ -186,20 +196,25 @@ class Bench:
         exchange = by_seldon(PRODUCT)
         (load_core,) = os.sched_getaffinity(0)
         with harness.serve(self.nginx("the unit", "/predict"), load_core, exchange) as unit:
+            executor = self.executor(unit.port)
             flag = f"--unit=model=http://{HOST}:{unit.port}"
-            candor = self.candor("Candor", "seldon", {"type": "MODEL"}, flag)
+            local = self.candor("`candor run`", "seldon", {"type": "MODEL"}, flag)
             nginx = self.nginx("nginx", PREFIX + SELDON_PATH, unit.port)
-            ours, theirs = yield from self.race((candor, exchange), (nginx, exchange))
-            yield harness.at_least("Candor over nginx", ours / theirs, 0.8)
-            with harness.serve(candor, self.core, exchange) as server:
-                added = statistics.median(
-                    self.milliseconds(server, exchange) - self.milliseconds(unit, exchange)
-                    for _ in range(self.rounds)
-                )
-                failures = self.load(server, exchange).failures
-                megabytes = server.megabytes("Rss")
-        yield Row("added at the median", f"{added:.3f} ms", "under 0.3 ms", added < 0.3)
-        yield harness.under("RSS after load", megabytes, 20, "MB")
+            ours, locally, theirs = yield from self.race(
+                (executor, exchange), (local, exchange), (nginx, exchange)
+            )
+            failures = 0
+            for candor, rate in ((executor, ours), (local, locally)):
+                yield harness.at_least(f"{candor.name} over nginx", rate / theirs, 0.8)
+                with harness.serve(candor, self.core, exchange) as server:
+                    added = statistics.median(
+                        self.milliseconds(server, exchange) - self.milliseconds(unit, exchange)
+                        for _ in range(self.rounds)
+                    )
+                    failures += self.load(server, exchange).failures
+                    megabytes = server.megabytes("Rss")
+                yield harness.under(f"{candor.name} adds at the median", added * 1000, 300, "µs")
+                yield harness.under(f"{candor.name}, RSS after load", megabytes, 20, "MB")
         if failures:
             yield harness.no_failures("failed calls during that load", failures)
 

@@ -68,7 +68,7 @@ impl Node {
             return Answer::Holds(transfer.holding());
         }
         match self.store.size_of(digest) {
-            Some(size) => Answer::Holds(Holding { size, have: size, ..Holding::default() }),
+            Some(size) => Answer::Holds(Holding::whole(size)),
             None if self.blobs.failure(digest).is_some() => Answer::Absent,
             None => Answer::Idle,
         }

@@ -17,16 +17,18 @@ use crate::sources::{Choice, Sources};
 use crate::transfer::{Source, Transfer, Wanted};
 use crate::{Node, causes};
 
-/// Bytes are written in batches of this size or age. The age is what each hop adds.
+/// Bytes are written in batches of this size or age.
 const BATCH_BYTES: usize = 256 << 10;
-const BATCH_AGE: Duration = Duration::from_millis(10);
+const BATCH_AGE: Duration = Duration::from_millis(2);
+/// After a batch this small, the kernel is left to gather the next one, which costs far less than
+/// reading packet by packet. The time is what each hop adds on a slow link.
+const TRICKLE_BYTES: usize = 64 << 10;
+const GATHER_TIME: Duration = Duration::from_millis(25);
 /// With no new byte from any source.
 const PATIENCE: Duration = Duration::from_secs(180);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 /// In a row and without a byte, which takes about 8 s if each fails at once.
 const MAX_REGISTRY_FAILURES: u32 = 6;
-/// If this many peers were slow, it is this node's own link.
-const MAX_SLOW_PEERS: u32 = 2;
 /// Peers are not trusted to make this node start over for ever.
 const MAX_DISCARDS: u32 = 3;
 
@@ -180,7 +182,7 @@ impl<'a> Fetch<'a> {
 
     async fn copy(&mut self, choice: &Choice, source: Source) -> Result<(), Interruption> {
         let sources = self.sources;
-        let mut detour = pin!(sources.watch(choice, self.slow_peers < MAX_SLOW_PEERS));
+        let mut detour = pin!(sources.watch(choice, self.slow_peers));
         let mut body = tokio::select! {
             body = Body::open(sources, source, self.sink.written()) => body?,
             detour = &mut detour => return Err(Interruption::Left(detour)),
@@ -191,9 +193,13 @@ impl<'a> Fetch<'a> {
                 outcome = body.fill(&mut batch, self.sink.missing(), sources.wanted) => outcome,
                 detour = &mut detour => Err(Interruption::Left(detour)),
             };
-            sources.node.metrics.count_received(source, batch.iter().map(Bytes::len).sum());
+            let bytes = batch.iter().map(Bytes::len).sum();
+            sources.node.metrics.count_received(source, bytes);
             self.sink.write(batch).await.map_err(Interruption::Disk)?;
             outcome?;
+            if bytes < TRICKLE_BYTES && self.sink.missing() > 0 {
+                sleep(GATHER_TIME).await;
+            }
         }
         Ok(())
     }

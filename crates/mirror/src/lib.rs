@@ -76,7 +76,8 @@ impl Mirror {
         })))
     }
 
-    /// Serves clients, peers, health and metrics. The process may end at any moment.
+    /// Serves clients, peers, health and metrics, and raises the process's limit of open files
+    /// for them. The process may end at any moment.
     pub async fn serve(&self, listener: TcpListener) -> Infallible {
         let sweep = async {
             loop {

@@ -24,6 +24,9 @@ use sha2::{Digest as _, Sha256};
 
 /// Longer runs mean fewer unwanted downloads, and more hops.
 pub(crate) const RUN: usize = 16;
+/// Manifests and the like cost little to fetch unwanted, and their time goes on the hops.
+const SMALL_RUN: usize = 2;
+const SMALL_BYTES: u64 = 256 << 10;
 
 pub(crate) type Rank = u64;
 
@@ -49,16 +52,19 @@ impl Order {
     }
 
     /// Nearest first. The node of this rank need not be among the peers.
-    pub(crate) fn line(&self, rank: Rank) -> Vec<Stop> {
+    pub(crate) fn line(&self, rank: Rank, size: u64) -> Vec<Stop> {
+        let length = if size <= SMALL_BYTES { SMALL_RUN } else { RUN };
         let place = self.0.partition_point(|&(other, _)| other < rank);
-        let before = |&place: &usize| match (place / RUN, place % RUN) {
+        let before = |&place: &usize| match (place / length, place % length) {
             (0, 0) => None,
-            (run, 0) => Some((run - 1) / 2 * RUN + RUN - 1),
+            (run, 0) => Some((run - 1) / 2 * length + length - 1),
             _ => Some(place - 1),
         };
         let places = std::iter::successors(before(&place), before);
-        let stop =
-            |place: usize| Stop { peer: self.0[place].1, is_junction: place % RUN == RUN - 1 };
+        let stop = |place: usize| Stop {
+            peer: self.0[place].1,
+            is_junction: place % length == length - 1,
+        };
         places.map(stop).collect()
     }
 
@@ -128,18 +134,19 @@ mod tests {
 
     #[test]
     fn all_lines_end_at_one_node_and_only_junctions_feed_two() {
-        for count in [1, 2, 16, 17, 33, 500] {
+        let counts = [1, 2, 16, 17, 33, 500].into_iter();
+        for (count, size) in counts.flat_map(|count| [(count, 1), (count, u64::MAX)]) {
             let digest = Digest::of(b"layer");
             let order = Order::new(&digest, &[nodes(count), nodes(count)].concat());
             let mut children = HashMap::<_, usize>::new();
             for &(rank, _) in &order.0[1..] {
-                let line = order.line(rank);
+                let line = order.line(rank, size);
                 assert_eq!(line.last().unwrap().peer, order.0[0].1);
                 let fed = children.entry(line[0].peer).or_default();
                 *fed += 1;
                 assert!(*fed <= 1 + usize::from(line[0].is_junction));
             }
-            assert_eq!(order.line(order.0[0].0), []);
+            assert_eq!(order.line(order.0[0].0, size), []);
         }
     }
 
@@ -150,7 +157,7 @@ mod tests {
             let (digest, mut peers) = (Digest::of(&[round]), nodes(100));
             let own = rank(&digest, peers[random.usize(..100)]);
             peers.retain(|_| random.bool());
-            let line = Order::new(&digest, &peers).line(own);
+            let line = Order::new(&digest, &peers).line(own, random.u64(..2 * SMALL_BYTES));
             let ranks =
                 std::iter::once(own).chain(line.iter().map(|stop| rank(&digest, stop.peer)));
             assert!(ranks.is_sorted_by(|a, b| a > b));

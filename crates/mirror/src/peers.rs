@@ -51,6 +51,12 @@ pub(crate) struct Holding {
     pub(crate) lagging: bool,
 }
 
+impl Holding {
+    pub(crate) fn whole(size: u64) -> Self {
+        Self { size, have: size, ..Self::default() }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Answer {
     Holds(Holding),

@@ -13,6 +13,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use candor_registry::Digest;
 
 use crate::order::{Order, Presence, RUN, Stop, Walk, is_worth_following, rank};
+use crate::sources::pauses_between_checks;
 
 const NODES: usize = 2000;
 const LAYERS: [u64; 6] = [30_000_000, 180_000_000, 8_000_000, 110_000_000, 2_000_000, 70_000_000];
@@ -23,7 +24,6 @@ const LINK_BYTES_A_STEP: u64 = 5_000_000 / STEPS_A_SECOND as u64;
 const LAYERS_AT_ONCE: usize = 3;
 /// Nodes start their pulls within this many steps of each other.
 const START_SPREAD: usize = 2 * STEPS_A_SECOND;
-const CHECK_STEPS: usize = 2 * STEPS_A_SECOND;
 /// The host after the last node.
 const REGISTRY: usize = NODES;
 
@@ -33,6 +33,8 @@ struct Layer {
     /// By host, once it has started on this layer.
     have: Vec<Option<u64>>,
     source: Vec<usize>,
+    /// The checks made since the source was chosen, and the steps until the next.
+    checks: Vec<(usize, usize)>,
 }
 
 impl Layer {
@@ -42,12 +44,13 @@ impl Layer {
         let numbers: HashMap<_, _> = peers.iter().copied().zip(0..).collect();
         let order = Order::new(&digest, &peers);
         let line = |peer: &SocketAddr| {
-            let stops = order.line(rank(&digest, *peer));
+            let stops = order.line(rank(&digest, *peer), size);
             stops.into_iter().map(|stop| (numbers[&stop.peer], stop)).collect()
         };
         let mut have = vec![None; NODES];
         have.push(Some(size));
-        Self { size, lines: peers.iter().map(line).collect(), have, source: vec![REGISTRY; NODES] }
+        let (source, checks) = (vec![REGISTRY; NODES], vec![schedule(0); NODES]);
+        Self { size, lines: peers.iter().map(line).collect(), have, source, checks }
     }
 
     fn choose(&self, node: usize) -> usize {
@@ -71,9 +74,17 @@ impl Layer {
     }
 
     fn reconsider(&mut self, node: usize, ours: u64) {
+        let (made, wait) = &mut self.checks[node];
+        *wait -= 1;
+        if *wait > 0 {
+            return;
+        }
+        self.checks[node] = schedule(*made + 1);
         let nearest = self.choose(node);
-        if self.have[nearest].is_some_and(|theirs| is_worth_following(theirs, ours, self.size)) {
-            self.source[node] = nearest;
+        let is_better =
+            |theirs| nearest != self.source[node] && is_worth_following(theirs, ours, self.size);
+        if self.have[nearest].is_some_and(is_better) {
+            (self.source[node], self.checks[node]) = (nearest, schedule(0));
         }
     }
 
@@ -83,13 +94,18 @@ impl Layer {
     }
 }
 
+fn schedule(made: usize) -> (usize, usize) {
+    let pause = pauses_between_checks().nth(made).unwrap();
+    (made, pause.as_millis() as usize * STEPS_A_SECOND / 1000)
+}
+
 #[derive(Debug)]
 struct Outcome {
     seconds: f64,
     depth: usize,
-    /// The most nodes that fetched one layer from one node: at any moment, and in the end.
+    /// The most nodes that fetched one layer from one node: at one moment, and one after another.
     peak_fan_out: usize,
-    final_fan_out: usize,
+    total_fan_out: usize,
     /// In images.
     registry_sent: f64,
     most_uploaded: f64,
@@ -114,7 +130,7 @@ fn simulate(wanting: usize, seed: u64) -> Outcome {
         if is_done {
             break;
         }
-        peak_fan_out = peak_fan_out.max(advance(&mut layers, &mut uploaded, step));
+        peak_fan_out = peak_fan_out.max(advance(&mut layers, &mut uploaded));
         step += 1;
     }
     let images = |bytes: u64| bytes as f64 / IMAGE_BYTES as f64;
@@ -131,7 +147,7 @@ fn simulate(wanting: usize, seed: u64) -> Outcome {
         seconds: step as f64 / STEPS_A_SECOND as f64,
         depth: layers.iter().filter_map(depth).max().unwrap(),
         peak_fan_out,
-        final_fan_out: layers.iter().filter_map(fan_out).max().unwrap(),
+        total_fan_out: layers.iter().filter_map(fan_out).max().unwrap(),
         registry_sent: images(uploaded[REGISTRY]),
         most_uploaded: images(*uploaded[..NODES].iter().max().unwrap()),
         unwanted_share: images(unwanted.sum()) / wanting as f64,
@@ -139,16 +155,14 @@ fn simulate(wanting: usize, seed: u64) -> Outcome {
 }
 
 /// Moves one step's bytes, and returns the widest fan-out.
-fn advance(layers: &mut [Layer], uploaded: &mut [u64], step: usize) -> usize {
+fn advance(layers: &mut [Layer], uploaded: &mut [u64]) -> usize {
     let (mut up, mut down) = (vec![0; NODES + 1], vec![0; NODES]);
     let (mut flows, mut widest) = (Vec::new(), 0);
     for (number, layer) in layers.iter_mut().enumerate() {
         let mut fed = vec![0; NODES + 1];
         for (node, down) in down.iter_mut().enumerate() {
             let Some(ours) = layer.have[node].filter(|have| *have < layer.size) else { continue };
-            if (step + node).is_multiple_of(CHECK_STEPS) {
-                layer.reconsider(node, ours);
-            }
+            layer.reconsider(node, ours);
             let source = layer.source[node];
             let demand = layer.have[source].unwrap().saturating_sub(ours).min(LINK_BYTES_A_STEP);
             fed[source] += 1;
@@ -177,7 +191,8 @@ fn report(wanting: usize) -> Outcome {
     );
     assert!(outcome.registry_sent <= 1.1 && outcome.most_uploaded <= 4.0, "{outcome:?}");
     assert!(outcome.seconds <= 2.5 * lone && outcome.depth <= 7 * RUN, "{outcome:?}");
-    assert!(outcome.final_fan_out <= 4 && outcome.peak_fan_out <= RUN, "{outcome:?}");
+    // A junction's two runs are the most that can ever choose one node.
+    assert!(outcome.total_fan_out.max(outcome.peak_fan_out) <= 2 * RUN, "{outcome:?}");
     outcome
 }
 

@@ -18,6 +18,13 @@ const STAGGER: Duration = Duration::from_millis(10);
 /// Nodes that start together are a moment apart, so the first checks come soon.
 const FIRST_CHECK: Duration = Duration::from_millis(200);
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
+/// If this many peers were slow, it is this node's own link.
+const MAX_SLOW_PEERS: u32 = 2;
+
+/// Without end.
+pub(crate) fn pauses_between_checks() -> impl Iterator<Item = Duration> {
+    std::iter::successors(Some(FIRST_CHECK), |pause| Some(CHECK_INTERVAL.min(*pause * 2)))
+}
 
 /// A source, and the peers that would be better if they had the blob.
 #[derive(Clone, Default)]
@@ -37,7 +44,7 @@ pub(crate) struct Sources<'a> {
 impl Sources<'_> {
     pub(crate) async fn choose(self, avoided: &[SocketAddr]) -> Choice {
         let (peers, digest) = (&self.node.peers, &self.wanted.digest);
-        let line = peers.order(digest).line(self.transfer.rank);
+        let line = peers.order(digest).line(self.transfer.rank, self.wanted.size);
         let (mut walk, mut passed) = (Walk::default(), Vec::new());
         for stops in line.chunks(RUN) {
             let ask = |(stop, place): (&Stop, u32)| self.ask(*stop, place, avoided);
@@ -81,12 +88,12 @@ impl Sources<'_> {
         }
     }
 
-    /// Resolves when the source should be left. If it is slow and `may_leave_slow` is false, this
-    /// node says that it lags, so that those behind it pass it.
-    pub(crate) async fn watch(self, choice: &Choice, may_leave_slow: bool) -> Detour {
+    /// Resolves when the source should be left. `slow_peers` were left for their pace before.
+    pub(crate) async fn watch(self, choice: &Choice, slow_peers: u32) -> Detour {
         let source = async {
             match choice.peer {
-                Some((peer, held)) => self.watch_peer(peer, held, may_leave_slow).await,
+                Some((peer, held)) => self.watch_peer(peer, held, slow_peers).await,
+                None if slow_peers > 0 => self.watch_registry().await,
                 None => std::future::pending().await,
             }
         };
@@ -96,36 +103,53 @@ impl Sources<'_> {
         }
     }
 
-    async fn watch_peer(self, peer: SocketAddr, held: Holding, may_leave_slow: bool) -> Detour {
+    async fn watch_peer(self, peer: SocketAddr, held: Holding, slow_peers: u32) -> Detour {
         let chosen = Instant::now();
-        let sample = |peer| Sample {
-            age: chosen.elapsed(),
-            have: self.transfer.have(),
-            peer,
-            transfers: self.node.blobs.count(),
-        };
-        let mut pace = Pace::new(sample(Some(held)));
+        let mut pace = Pace::new(self.sample(chosen, Some(held)));
         loop {
             sleep(CHECK_INTERVAL).await;
             let held = match self.node.peers.probe(peer, &self.wanted.digest).await {
                 Answer::Idle => Some(Holding::default()),
                 answer => answer.holding(),
             };
-            match pace.judge(sample(held)) {
-                Some(Detour::Slow) if !may_leave_slow => {
-                    self.transfer.state.send_modify(|state| state.lagging = true);
-                }
+            match pace.judge(self.sample(chosen, held)) {
+                Some(Detour::Slow) if slow_peers >= MAX_SLOW_PEERS => self.admit_lagging(),
                 Some(detour) => return detour,
                 None => {}
             }
         }
     }
 
+    /// There is nowhere further to go, but the nodes behind this one can still go around it.
+    async fn watch_registry(self) -> Detour {
+        let (chosen, whole) = (Instant::now(), Some(Holding::whole(self.wanted.size)));
+        let mut pace = Pace::new(self.sample(chosen, whole));
+        while pace.judge(self.sample(chosen, whole)).is_none() {
+            sleep(CHECK_INTERVAL).await;
+        }
+        self.admit_lagging();
+        std::future::pending().await
+    }
+
+    fn sample(self, chosen: Instant, peer: Option<Holding>) -> Sample {
+        let (have, transfers) = (self.transfer.have(), self.node.blobs.count());
+        Sample { age: chosen.elapsed(), have, peer, transfers }
+    }
+
+    fn admit_lagging(self) {
+        if self
+            .transfer
+            .state
+            .send_if_modified(|state| !std::mem::replace(&mut state.lagging, true))
+        {
+            let blob = self.wanted.name();
+            tracing::warn!(%blob, "every source is slow; check this node's own link and disk");
+        }
+    }
+
     async fn nearer_peer_starts(self, passed: &[SocketAddr]) {
-        let mut pause = FIRST_CHECK;
-        loop {
+        for pause in pauses_between_checks() {
             sleep(pause).await;
-            pause = CHECK_INTERVAL.min(pause * 2);
             let ask = |peer: &SocketAddr| self.node.peers.consult(*peer, &self.wanted.digest);
             let answers = futures::future::join_all(passed.iter().map(ask)).await;
             // The one that `choose` would take.

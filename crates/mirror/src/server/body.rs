@@ -21,6 +21,8 @@ use crate::{Node, blocking};
 const STALL_LIMIT: Duration = Duration::from_secs(120);
 /// What one turn on a blocking thread sends at most, so that readers share the threads.
 const TURN_BYTES: u64 = 16 << 20;
+/// The newest bytes of a transfer are still in memory, and not worth another thread.
+const FRESH_BYTES: u64 = 256 << 10;
 
 pub(super) enum Body {
     Bytes(Bytes),
@@ -77,7 +79,7 @@ async fn follow(
         if began_after.is_some_and(|earlier| earlier != discards) {
             return Err(io::Error::other("what was sent so far may be forged"));
         }
-        let end = match phase {
+        let end = match &phase {
             Phase::Verified => range.end,
             Phase::Arriving => have.min(range.end - 1),
             Phase::Failed(reason) => return Err(io::Error::other(reason.to_string())),
@@ -88,10 +90,14 @@ async fn follow(
         }
         began_after = Some(discards);
         timeout(STALL_LIMIT, stream.writable()).await??;
-        let (stream, file) = (Arc::clone(stream), Arc::clone(&transfer.file));
         let turn = offset..end.min(offset + TURN_BYTES);
         // The socket never blocks, but a cold disk does.
-        let reached = blocking(move || send_while_writable(&stream, &file, turn)).await?;
+        let reached = if phase == Phase::Arriving && have - offset <= FRESH_BYTES {
+            send_while_writable(stream, &transfer.file, turn)?
+        } else {
+            let (stream, file) = (Arc::clone(stream), Arc::clone(&transfer.file));
+            blocking(move || send_while_writable(&stream, &file, turn)).await?
+        };
         sent.inc_by(reached - offset);
         offset = reached;
     }

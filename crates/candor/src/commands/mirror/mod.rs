@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use candor_api::Quantity;
 use candor_mirror::Config;
 use candor_registry::{AllowedHost, Client, Upstream};
-use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use crate::failure::Failure;
@@ -51,21 +50,8 @@ pub(crate) struct Mirror {
 
 impl Mirror {
     pub(crate) async fn run(self) -> Result<(), Failure> {
-        let mut signals = Signals::listen()?;
-        let (_peers, listed) = watch::channel(self.peers.clone());
-        let (mirror, listener) = self.start(listed)?;
-        tokio::select! {
-            never = mirror.serve(listener) => match never {},
-            () = signals.next() => Ok(()),
-        }
-    }
-
-    /// Sets up the log, the port and the store.
-    pub(super) fn start(
-        self,
-        peers: watch::Receiver<Vec<SocketAddr>>,
-    ) -> Result<(candor_mirror::Mirror, TcpListener), Failure> {
         output::log_as_json();
+        let mut signals = Signals::listen()?;
         let names: Vec<_> = self.upstreams.iter().map(Upstream::name).collect();
         if let Some((_, name)) =
             names.iter().enumerate().find(|(place, name)| names[..*place].contains(name))
@@ -82,13 +68,16 @@ impl Mirror {
             store: self.store,
             store_bytes: self.store_size,
             registries: Client::new(self.upstreams, self.allowed_hosts).map_err(Failure::unable)?,
-            peers,
+            peers: watch::channel(self.peers).1,
             address: self.advertise.unwrap_or(bound),
         };
         let mirror = candor_mirror::Mirror::open(config)
             .map_err(|error| Failure::unable(format!("{error}; choose another --store")))?;
         tracing::info!(address = %bound, "listening");
-        Ok((mirror, listener))
+        tokio::select! {
+            never = mirror.serve(listener) => match never {},
+            () = signals.next() => Ok(()),
+        }
     }
 }
 

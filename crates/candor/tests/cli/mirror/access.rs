@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use candor_registry::{Client, Credentials, Error};
+use candor_registry::{Credentials, Error};
 
 use super::support::{Blob, Mirror, Registry, Server, ask, free_address, reply};
 
@@ -147,13 +147,9 @@ fn a_redirect_to_an_allowed_host_is_followed_without_the_token() {
 
 #[tokio::test]
 async fn a_token_that_was_got_with_credentials_serves_nobody_else() {
-    #[expect(deprecated, reason = "the post-quantum provider needs aws-lc, a large C build")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
     let registry = Registry::with(&[]);
     let (manifest, realm) = (registry.tag("v1", &[]), realm_for(&registry, false));
-    let (upstream, allowed) =
-        (registry.upstream().parse().unwrap(), realm.address.to_string().parse().unwrap());
-    let client = Client::new(vec![upstream], vec![allowed]).unwrap();
+    let client = registry.client(&[&realm]);
     let image = "test.example/app:v1".parse().unwrap();
     let user = Credentials { username: "user".into(), password: "secret".into() };
     for _ in 0..2 {

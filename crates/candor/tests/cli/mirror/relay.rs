@@ -6,6 +6,7 @@ use std::sync::{Arc, Barrier};
 use std::thread;
 use std::time::Duration;
 
+use candor_mirror::Config;
 use serde_json::json;
 
 use super::support::{Answer, Blob, Mirror, Registry, Server, ask, reply, until};
@@ -189,4 +190,41 @@ fn a_peer_without_room_is_passed_over() {
         mirror.pulls(&blob);
     }
     assert_eq!(registry.downloads(&blob), [0]);
+}
+
+#[test]
+fn a_small_blob_takes_the_short_way_through_the_junctions() {
+    let blob = Blob::of_size(1000);
+    let (registry, nodes) = (Registry::with(&[&blob]), blob.chain::<6>());
+    let mirrors = nodes.map(|node| Mirror::start(node, &registry, &nodes, ""));
+    mirrors[5].pulls(&blob);
+    let holders: Vec<_> = (0..6).filter(|&place| mirrors[place].holds(&blob)).collect();
+    assert_eq!((holders, registry.downloads(&blob)), (vec![0, 1, 5], vec![0]));
+}
+
+#[test]
+fn a_peer_that_joins_the_list_is_used_from_then_on() {
+    let [before, after] = [1000, 1001].map(Blob::of_size);
+    let (registry, [joining, own]) = (Registry::with(&[&before, &after]), after.chain());
+    let peer = Mirror::start(joining, &registry, &[], "");
+    let (list, peers) = tokio::sync::watch::channel(vec![own]);
+    let (store, registries) = (tempfile::tempdir().unwrap(), registry.client(&[]));
+    let config = Config {
+        store: store.path().into(),
+        store_bytes: 1 << 20,
+        registries,
+        peers,
+        address: own,
+    };
+    let (mirror, listener) =
+        (candor_mirror::Mirror::open(config).unwrap(), TcpListener::bind(own).unwrap());
+    listener.set_nonblocking(true).unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    thread::spawn(move || {
+        runtime.block_on(async { mirror.serve(listener.try_into().unwrap()).await })
+    });
+    ask(own, "GET", &before.path(), &[]).is(&before);
+    list.send(vec![own, joining]).unwrap();
+    ask(own, "GET", &after.path(), &[]).is(&after);
+    assert_eq!((peer.holds(&before), peer.holds(&after)), (false, true));
 }

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::net::TcpStream;
 use std::sync::{Arc, Condvar, Mutex};
 
+use candor_registry::Client;
 use serde_json::json;
 
 use super::{Asked, Blob, Server, free_address, reply};
@@ -53,6 +54,14 @@ impl Registry {
 
     pub(crate) fn upstream(&self) -> String {
         format!("test.example=http://{}", self.server.address)
+    }
+
+    pub(crate) fn client(&self, allowed: &[&Server]) -> Client {
+        // This fails only when another test has installed it.
+        #[expect(deprecated, reason = "the post-quantum provider needs aws-lc, a large C build")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let allowed = allowed.iter().map(|server| server.address.to_string().parse().unwrap());
+        Client::new(vec![self.upstream().parse().unwrap()], allowed.collect()).unwrap()
     }
 
     pub(crate) fn set<T>(&self, change: impl FnOnce(&mut State) -> T) {

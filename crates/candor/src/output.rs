@@ -28,6 +28,12 @@ pub(crate) fn detach() -> Result<(), Failure> {
     Ok(())
 }
 
+/// For what runs on a cluster: `tracing` writes one JSON object a line.
+pub(crate) fn log_as_json() {
+    let log = tracing_subscriber::fmt().json().flatten_event(true).with_target(false);
+    log.log_internal_errors(false).with_writer(std::io::stderr).init();
+}
+
 /// Waits a little for what [`detach`] has left unwritten. The process must end next.
 pub(crate) fn flush() {
     let detached = queue().take();

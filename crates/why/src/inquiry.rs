@@ -178,7 +178,7 @@ impl<'a> Inquiry<'a> {
         let log = self.evidence.notes.logs.get(&need);
         self.need(need);
         // A program may print what it was given, which can be hidden only if it is known.
-        secrets_of(pod).for_each(|name| _ = self.get("Secret", pod.namespace(), name));
+        secrets_of(&pod.json).for_each(|name| _ = self.get("Secret", pod.namespace(), name));
         log.map_or("", String::as_str)
     }
 
@@ -200,8 +200,9 @@ impl<'a> Inquiry<'a> {
     }
 }
 
-/// The names of the Secrets that a pod has as variables or files.
-fn secrets_of(pod: &Object) -> impl Iterator<Item = &str> {
+/// The names of the Secrets that a pod has as variables or files. With them among the evidence,
+/// their values are hidden wherever the pod repeats them.
+pub fn secrets_of(pod: &Value) -> impl Iterator<Item = &str> {
     let containers = pod.items("spec.initContainers").iter().chain(pod.items("spec.containers"));
     let variables = containers.flat_map(|container| {
         let single = container.items("env").iter().map(|it| it.text("valueFrom.secretKeyRef.name"));

@@ -20,9 +20,13 @@ mod snapshot;
 mod trim;
 
 pub use evidence::Evidence;
+pub use inquiry::secrets_of;
 pub use object::Subject;
 pub use question::{Error, Question};
 pub use report::{Confidence, Finding, Report, State};
+
+/// The reason of the Event in which a node's mirror tells a waiting container how far its image is.
+pub const PULL_PROGRESS: &str = "PullProgress";
 
 /// Explains `subject` from what is in `evidence`.
 pub fn diagnose(evidence: &Evidence, subject: &Subject) -> Report {

@@ -66,7 +66,7 @@ impl Finding {
         self.transient
     }
 
-    /// The most telling line. It holds no counts or ages of ours, so it lasts as long as the cause.
+    /// The most telling line. But for a pull's progress, it lasts as long as the cause.
     pub fn key_evidence(&self) -> Option<&str> {
         self.evidence.first().map(String::as_str)
     }

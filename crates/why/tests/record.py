@@ -9,6 +9,7 @@ A scenario is a manifest with header comments:
     expect   the first finding's code (alternatives joined by |), or Healthy
     mention  text that the first finding must hold
     applied  the last-applied annotation of a Site, which snapshots omit and the replay restores
+    mirror   a registry to mirror meanwhile, for which Candor is installed
     first    kubectl arguments to run before the manifest is applied
     then     kubectl arguments to run 15 s after
 
@@ -60,6 +61,11 @@ def stage(text: str, namespace: str) -> None:
     for command in header(text, "then"):
         kubectl("-n", namespace, *shlex.split(command))
     time.sleep(max(0, applied + RECORD_SECONDS - time.monotonic()))
+
+
+def install(candor: str, *flags: str) -> None:
+    command = [candor, "install", "--registry=10.90.0.1:5000/candor", "--plain-http", *flags]
+    subprocess.run(command, check=True)
 
 
 def viewer() -> str:
@@ -126,8 +132,15 @@ def main() -> int:
         parser.error("scenarios break things on purpose; run this under `lab/lab exec`")
     folder = HERE / "scenarios"
     scenarios = [folder / f"{name}.yaml" for name in args.names] or sorted(folder.glob("*.yaml"))
-    with ThreadPoolExecutor(AT_ONCE) as pool:
-        results = list(pool.map(lambda scenario: record(scenario, args.candor), scenarios))
+    mirrored = [name for it in scenarios for name in header(it.read_text(), "mirror")]
+    try:
+        if mirrored:
+            install(args.candor, "--mirror", *(f"--mirror-upstream={name}" for name in mirrored))
+        with ThreadPoolExecutor(AT_ONCE) as pool:
+            results = list(pool.map(lambda scenario: record(scenario, args.candor), scenarios))
+    finally:
+        if mirrored:
+            install(args.candor, "--no-mirror")
     return 0 if all(results) else 1
 
 

@@ -5,6 +5,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use candor_api::Code;
 use candor_why::{Error, Evidence, Question, Report, State};
 use jiff::Timestamp;
 use serde_json::json;
@@ -93,7 +94,11 @@ impl Why {
             match question.investigate(&client).await {
                 Ok((report, evidence)) => {
                     // Counts and ages in the evidence change all the time, and are no news.
-                    let causes = report.findings.iter().map(|it| (it.code, it.summary.clone()));
+                    // A pull's progress is.
+                    let causes = report.findings.iter().map(|it| {
+                        let progress = it.key_evidence().filter(|_| it.code == Code::ImagePullSlow);
+                        (it.code, it.summary.clone(), progress.map(str::to_owned))
+                    });
                     let news = Some((report.state, causes.collect::<Vec<_>>()));
                     if news != shown {
                         self.show(&report, &evidence)?;

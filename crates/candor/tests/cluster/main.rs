@@ -5,6 +5,7 @@ mod commands;
 mod harness;
 mod install;
 mod mirror;
+mod mirror_alone;
 mod operator;
 mod rollouts;
 mod why;

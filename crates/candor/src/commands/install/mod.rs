@@ -3,6 +3,7 @@
 mod binary;
 mod image;
 mod manifests;
+mod mirror;
 mod registry;
 mod rivals;
 mod settings;
@@ -13,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use candor_api::{SYSTEM_NAMESPACE, Settings};
+use candor_api::{Kind, SYSTEM_NAMESPACE, Settings};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Secret};
 use kube::api::{ListParams, Patch, PatchParams};
@@ -26,7 +27,7 @@ use self::manifests::{Manifest, OPERATOR, Operator};
 use self::registry::Repository;
 use self::settings::Changes;
 pub(crate) use self::uninstall::Uninstall;
-use crate::cluster::{Cluster, failed};
+use crate::cluster::{Cluster, failed, parse_kind};
 use crate::delivery::parse_duration;
 use crate::failure::Failure;
 use crate::output;
@@ -57,12 +58,19 @@ pub(crate) struct Install {
     #[arg(long)]
     dry_run: bool,
 
-    /// How long to wait for the operator
+    /// With --dry-run, leave out dc or is, which OpenShift serves itself; may be repeated
+    #[arg(long, value_name = "KIND", requires = "dry_run", value_parser = parse_native_kind)]
+    without: Vec<Kind>,
+
+    /// How long to wait for the operator, and for the mirror
     #[arg(long, default_value = "3m", value_name = "DURATION", value_parser = parse_duration)]
     timeout: Duration,
 
     #[command(flatten)]
     settings: settings::Flags,
+
+    #[command(flatten)]
+    mirror: mirror::Flags,
 
     #[command(flatten)]
     cluster: Cluster,
@@ -84,9 +92,12 @@ impl Install {
             architecture: binary.as_ref().map(|binary| binary.architecture),
             replicas: 1,
             settings: changes.applied_to(BTreeMap::new()),
+            without: self.without.clone(),
         };
         if self.dry_run {
-            return output::data(manifests::yaml(&manifests::all(&operator))?);
+            let mut all = manifests::all(&operator);
+            all.extend(self.mirror.intent(None)?.manifests(&operator));
+            return output::data(manifests::yaml(&all)?);
         }
 
         // Whatever can refuse comes before the first write.
@@ -95,10 +106,15 @@ impl Install {
             binary.check_runs_on(&node_architectures(&client).await?)?;
         }
         rivals::check(&client, self.take_over).await?;
+        operator.without = rivals::native_kinds(&client).await?;
         operator.settings = changes.applied_to(stored_settings(&client).await?);
         operator.replicas = operator.replicas.max(stored_replicas(&client).await?);
+        let mirror = self.mirror.intent(mirror::installed(&client).await?.as_ref())?;
         if let Some(name) = operator.pull_secret() {
-            check_pull_secret(&client, &name).await?;
+            check_pull_secret(&client, SYSTEM_NAMESPACE, &name).await?;
+            if matches!(mirror, mirror::Intent::Run(_)) {
+                check_pull_secret(&client, mirror::NAME, &name).await?;
+            }
         }
 
         if let Some((repository, image)) = built {
@@ -109,10 +125,15 @@ impl Install {
         for manifest in manifests::all(&operator) {
             apply(&client, &manifest).await?;
         }
-        wait::retry_failing_pods(&client).await?;
         wait::until_ready(&client, self.timeout).await?;
+        // Only now, when the image is known to run, does it go to every node.
+        mirror.carry_out(&client, &operator, self.timeout).await?;
         output::result(format!("Candor is ready in {SYSTEM_NAMESPACE}, as {}", operator.image))
     }
+}
+
+fn parse_native_kind(text: &str) -> Result<Kind, &'static str> {
+    parse_kind(text).ok().filter(|kind| kind.is_openshifts()).ok_or("write dc or is")
 }
 
 fn refuse_other_namespace(cluster: &Cluster) -> Result<(), Failure> {
@@ -162,12 +183,12 @@ async fn stored_replicas(client: &Client) -> Result<i32, Failure> {
     Ok(stored.and_then(|deployment| deployment.spec?.replicas).unwrap_or_default())
 }
 
-async fn check_pull_secret(client: &Client, name: &str) -> Result<(), Failure> {
-    let secrets = Api::<Secret>::namespaced(client.clone(), SYSTEM_NAMESPACE);
+async fn check_pull_secret(client: &Client, namespace: &str, name: &str) -> Result<(), Failure> {
+    let secrets = Api::<Secret>::namespaced(client.clone(), namespace);
     match secrets.get_metadata_opt(name).await {
         Ok(Some(_)) => Ok(()),
         Ok(None) => Err(Failure::unable(format!(
-            "the pull secret {name} does not exist in {SYSTEM_NAMESPACE}\n  hint: create it there, and in each namespace that will hold functions:\n    kubectl create namespace {SYSTEM_NAMESPACE}\n    kubectl create secret docker-registry {name} -n {SYSTEM_NAMESPACE} --docker-server=HOST --docker-username=USER --docker-password=PASSWORD"
+            "the pull secret {name} does not exist in {namespace}\n  hint: create it there, and in each namespace that will hold functions:\n    kubectl create namespace {namespace}\n    kubectl create secret docker-registry {name} -n {namespace} --docker-server=HOST --docker-username=USER --docker-password=PASSWORD"
         ))),
         Err(error) => Err(failed(format!("look for the pull secret {name}"), &error)),
     }

@@ -7,7 +7,7 @@ use kube::{Client, ResourceExt};
 use tokio::time::{Instant, sleep};
 
 use super::manifests::{self, Manifest, Operator, Stays};
-use super::{is_absent, refuse_other_namespace, wait};
+use super::{is_absent, mirror, refuse_other_namespace, wait};
 use crate::cluster::{Cluster, failed};
 use crate::delivery::parse_duration;
 use crate::failure::Failure;
@@ -16,7 +16,7 @@ use crate::output;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  candor uninstall --context staging")]
 pub(crate) struct Uninstall {
-    /// Also delete the CRDs, and with them every function and trigger, and the settings
+    /// Also delete the CRDs, and with them every object of their kinds, and the settings
     #[arg(long)]
     purge: bool,
 
@@ -33,13 +33,9 @@ impl Uninstall {
         refuse_other_namespace(&self.cluster)?;
         let client = self.cluster.connect().await?;
         let reach = if self.purge { Stays::UntilPurge } else { Stays::UntilUninstall };
-        let started = Instant::now();
-        let mut deleted = false;
-        for manifest in manifests::all(&Operator::default()).iter().rev() {
-            if manifest.stays <= reach {
-                deleted |= self.delete(&client, manifest, started).await?;
-            }
-        }
+        let removal = Removal::new(&client, reach, self.timeout);
+        let mut deleted = mirror::remove(&removal).await?;
+        deleted |= removal.delete_all(&manifests::all(&Operator::default())).await?;
         output::result(match (deleted, self.purge) {
             (false, _) => "Candor is not installed",
             (true, true) => "Candor is uninstalled, with its CRDs, their objects and its settings",
@@ -48,15 +44,32 @@ impl Uninstall {
             }
         })
     }
+}
+
+pub(super) struct Removal<'a> {
+    pub(super) client: &'a Client,
+    reach: Stays,
+    started: Instant,
+    pub(super) timeout: Duration,
+}
+
+impl<'a> Removal<'a> {
+    pub(super) fn new(client: &'a Client, reach: Stays, timeout: Duration) -> Self {
+        Self { client, reach, started: Instant::now(), timeout }
+    }
+
+    /// Deletes, in reverse, those that are within reach. False if there was none.
+    pub(super) async fn delete_all(&self, manifests: &[Manifest]) -> Result<bool, Failure> {
+        let mut deleted = false;
+        for manifest in manifests.iter().rev().filter(|manifest| manifest.stays <= self.reach) {
+            deleted |= self.delete(manifest).await?;
+        }
+        Ok(deleted)
+    }
 
     /// Deletes the object if it is ours, and waits until it is gone. False if there was none.
-    async fn delete(
-        &self,
-        client: &Client,
-        manifest: &Manifest,
-        started: Instant,
-    ) -> Result<bool, Failure> {
-        let (api, name) = (manifest.api(client), manifest.name());
+    async fn delete(&self, manifest: &Manifest) -> Result<bool, Failure> {
+        let (api, name) = (manifest.api(self.client), manifest.name());
         let read = async || {
             let stored = api.get_metadata_opt(name).await;
             stored.map_err(|error| failed(format!("read {manifest}"), &error))
@@ -78,7 +91,7 @@ impl Uninstall {
             return Err(failed(format!("delete {manifest}"), &error));
         }
         while let Some(left) = read().await? {
-            if started.elapsed() > self.timeout {
+            if self.started.elapsed() > self.timeout {
                 return Err(Failure::unable(format!(
                     "{manifest} is still being deleted after {} s, with the finalizers {:?}\n  hint: `kubectl describe` says what holds it; then run this again",
                     self.timeout.as_secs(),

@@ -1,9 +1,10 @@
-//! Waits for the operator, and says why it is not ready.
+//! Waits for what was installed, and says why it is not ready.
 
 use std::collections::HashSet;
 use std::fmt::Debug;
 use std::time::Duration;
 
+use candor_api::store::NAME as STORE;
 use candor_api::{Code, SYSTEM_NAMESPACE};
 use candor_why::{Evidence, Finding, Report, Subject, diagnose};
 use k8s_openapi::NamespaceResourceScope;
@@ -25,13 +26,30 @@ use crate::output;
 
 pub(super) const POLL: Duration = Duration::from_millis(400);
 
-/// Shows causes that may clear by themselves, and ends at the first that will not.
 pub(super) async fn until_ready(client: &Client, timeout: Duration) -> Result<(), Failure> {
-    output::progress("waiting for the operator");
+    retry_failing_pods(client, SYSTEM_NAMESPACE, &named(&[OPERATOR, STORE])).await?;
     let started = Instant::now();
+    for (name, what) in [(OPERATOR, "the operator"), (STORE, "the store of dependencies")] {
+        let look = async || observe(client, name).await.map_err(|error| causes(&error));
+        let object = format!("deployment/{name} -n {SYSTEM_NAMESPACE}");
+        until(what, &object, started, timeout, look).await?;
+    }
+    Ok(())
+}
+
+/// Shows causes that may clear by themselves, and ends at the first that will not.
+/// `look` gives None once `what` is ready, and `object` names it to `candor why`.
+pub(super) async fn until(
+    what: &str,
+    object: &str,
+    started: Instant,
+    timeout: Duration,
+    mut look: impl AsyncFnMut() -> Result<Option<Report>, String>,
+) -> Result<(), Failure> {
+    output::progress(format!("waiting for {what}"));
     let mut shown = HashSet::new();
     loop {
-        let state = match observe(client).await {
+        let state = match look().await {
             Ok(None) => return Ok(()),
             Ok(Some(report)) => {
                 for finding in &report.findings {
@@ -44,11 +62,11 @@ pub(super) async fn until_ready(client: &Client, timeout: Duration) -> Result<()
                 }
                 report.to_string()
             }
-            Err(error) => format!("its state cannot be read: {}", causes(&error)),
+            Err(error) => format!("its state cannot be read: {error}"),
         };
         if started.elapsed() > timeout {
             return Err(Failure::workload(format!(
-                "the operator is not ready after {} s\n\n{state}\n\n  hint: follow it with `candor why deployment/{OPERATOR} -n {SYSTEM_NAMESPACE}`",
+                "{what} is not ready after {} s\n\n{state}\n\n  hint: follow it with `candor why {object}`",
                 timeout.as_secs()
             )));
         }
@@ -66,14 +84,14 @@ fn stuck(finding: &Finding) -> Failure {
 
 /// Deletes pods that an earlier attempt left failing. They would back off for minutes, and
 /// meanwhile report a cause that may have been repaired.
-pub(super) async fn retry_failing_pods(client: &Client) -> Result<(), Failure> {
-    let pods = Api::<Pod>::namespaced(client.clone(), SYSTEM_NAMESPACE);
-    let listed = pods.list(&operators()).await;
-    for pod in listed.map_err(|error| failed("list the operator's pods", &error))? {
-        let containers = pod.status.iter().flat_map(|it| it.container_statuses.iter().flatten());
-        let mut reasons =
-            containers.filter_map(|it| it.state.as_ref()?.waiting.as_ref()?.reason.as_deref());
-        if reasons.any(|reason| reason != "ContainerCreating")
+pub(super) async fn retry_failing_pods(
+    client: &Client,
+    namespace: &str,
+    which: &ListParams,
+) -> Result<(), Failure> {
+    let pods = Api::<Pod>::namespaced(client.clone(), namespace);
+    for pod in pods.list(which).await.map_err(|error| failed("list Candor's pods", &error))? {
+        if is_failing(&pod)
             && let Err(error) = pods.delete(&pod.name_any(), &DeleteParams::default()).await
             && !is_absent(&error)
         {
@@ -83,22 +101,32 @@ pub(super) async fn retry_failing_pods(client: &Client) -> Result<(), Failure> {
     Ok(())
 }
 
-fn operators() -> ListParams {
-    ListParams::default().labels(&format!("{NAME_LABEL}={OPERATOR}"))
+fn is_failing(pod: &Pod) -> bool {
+    let lists =
+        pod.status.iter().flat_map(|it| [&it.init_container_statuses, &it.container_statuses]);
+    lists.flatten().flatten().filter_map(|container| container.state.as_ref()).any(|state| {
+        let waiting = state.waiting.as_ref().and_then(|it| it.reason.as_deref());
+        waiting.is_some_and(|reason| !matches!(reason, "ContainerCreating" | "PodInitializing"))
+            || state.terminated.as_ref().is_some_and(|it| it.exit_code != 0)
+    })
 }
 
-/// What holds the operator up, or None once it is ready.
-async fn observe(client: &Client) -> kube::Result<Option<Report>> {
+pub(super) fn named(names: &[&str]) -> ListParams {
+    ListParams::default().labels(&format!("{NAME_LABEL} in ({})", names.join(",")))
+}
+
+/// What holds the Deployment up, or None once it is ready.
+async fn observe(client: &Client, name: &str) -> kube::Result<Option<Report>> {
     let deployments = Api::<Deployment>::namespaced(client.clone(), SYSTEM_NAMESPACE);
-    let deployment = deployments.get(OPERATOR).await?;
+    let deployment = deployments.get(name).await?;
     if is_rolled_out(&deployment) {
         return Ok(None);
     }
     let mut evidence = Evidence::new(Timestamp::now());
     // Until Kubernetes has seen the change, the pods are those of the last attempt.
     if is_observed(&deployment) {
-        gather::<ReplicaSet>(client, &operators(), &mut evidence).await?;
-        gather::<Pod>(client, &operators(), &mut evidence).await?;
+        gather::<ReplicaSet>(client, &named(&[name]), &mut evidence).await?;
+        gather::<Pod>(client, &named(&[name]), &mut evidence).await?;
         gather::<Event>(client, &ListParams::default(), &mut evidence).await?;
     }
     let deployment = json!(deployment);
@@ -126,5 +154,5 @@ fn is_observed(deployment: &Deployment) -> bool {
 fn is_rolled_out(deployment: &Deployment) -> bool {
     let (Some(spec), Some(status)) = (&deployment.spec, &deployment.status) else { return false };
     let counts = [status.replicas, status.updated_replicas, status.available_replicas];
-    is_observed(deployment) && counts == [spec.replicas; 3]
+    is_observed(deployment) && counts.iter().all(|count| count.or(Some(0)) == spec.replicas)
 }

@@ -3,14 +3,18 @@
 use candor_api::Code;
 
 use super::Container;
+use crate::PULL_PROGRESS;
 use crate::inquiry::Inquiry;
 use crate::json::{Json, join};
 use crate::logs::{pattern, says};
+use crate::object::Object;
 use crate::render::span;
 use crate::report::Finding;
 
 /// Seconds after which a pull is worth a mention.
 const SLOW: i64 = 30;
+/// Seconds after which a mirror's figures no longer count: it has missed two of its reports.
+const STALE: i64 = 45;
 
 const DENIED: &[&str] = &[
     "access denied",
@@ -111,16 +115,25 @@ fn failed(ask: &Inquiry, container: &Container) -> Finding {
 fn slow(ask: &Inquiry, container: &Container) -> Option<Finding> {
     let began = container.events(ask, "Pulling").first()?.last_seen();
     let ended = container.events(ask, "Pulled").first().and_then(|event| event.last_seen());
+    let is_current = |it: &&Object| it.last_seen() >= began && ask.since(it.last_seen()) <= STALE;
+    let progress = container.events(ask, PULL_PROGRESS).first().copied().filter(is_current);
     let waited = ask.since(began);
-    let image = container.spec.text("image");
-    (ended < began && waited >= SLOW).then(|| {
-        Finding::new(Code::ImagePullSlow, format!("image {image:?} is still being pulled"))
-            .quote("the pull has neither finished nor failed")
-            .quote(format!(
-                "it began {} ago on {}",
-                span(waited),
-                container.pod.text("spec.nodeName")
-            ))
-            .transient()
-    })
+    if ended >= began || (waited < SLOW && progress.is_none()) {
+        return None;
+    }
+    let (image, node) = (container.spec.text("image"), container.pod.text("spec.nodeName"));
+    let finding =
+        Finding::new(Code::ImagePullSlow, format!("image {image:?} is still being pulled"));
+    let history = format!("it began {} ago on {node}", span(waited));
+    let finding = match progress {
+        Some(event) => {
+            let age = span(ask.since(event.last_seen()));
+            finding
+                .quote(event.text("message"))
+                .quote(format!("{history}, whose mirror reported this {age} ago"))
+                .fix("wait, or pre-pull or shrink the image")
+        }
+        None => finding.quote("the pull has neither finished nor failed").quote(history),
+    };
+    Some(finding.transient())
 }

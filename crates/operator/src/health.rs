@@ -85,23 +85,25 @@ async fn explain(context: &Context, deployment: &Value) -> Result<Option<Cause>,
 pub(crate) async fn examine(context: &Context, key: &Key) -> Result<Report, Cause> {
     let live = context.look_up(key).await.map_err(|error| error.cause())?;
     let Some(object) = live.map(|live| live.object) else { return Ok(Report::default()) };
-    // Its last words are about to be quoted, and may repeat a Secret that it was given.
-    let has_spoken = items(&object, "/status/containerStatuses").iter().any(|status| {
-        ["state", "lastState"].iter().any(|run| status[run]["terminated"]["message"].is_string())
-    });
+    // A container's last words are about to be quoted, and may repeat a Secret that it was given.
+    let speaker = {
+        let cache = context.cache();
+        let pods = cache.owned_by(key).chain([key]).filter_map(|pod| cache.get(pod));
+        pods.map(|live| live.object).find(has_last_words).unwrap_or_default()
+    };
     let mut secrets = Vec::new();
-    for name in secrets_of(&object).into_iter().filter(|_| has_spoken) {
+    for name in candor_why::secrets_of(&speaker).collect::<BTreeSet<_>>() {
         let secret = context.server.get(&Resource::SECRET.key(&key.namespace, name)).await;
         secrets.extend(secret.map_err(|error| error.cause())?);
     }
     diagnose_with_pods(context, key, &object, secrets).await
 }
 
-fn secrets_of(pod: &Value) -> BTreeSet<&str> {
-    let variables = items(pod, "/spec/containers").iter().flat_map(|it| items(it, "/env"));
-    let variables = variables.map(|variable| text(variable, "/valueFrom/secretKeyRef/name"));
-    let files = items(pod, "/spec/volumes").iter().map(|it| text(it, "/secret/secretName"));
-    variables.chain(files).filter(|name| !name.is_empty()).collect()
+fn has_last_words(pod: &Value) -> bool {
+    let lists = ["/status/initContainerStatuses", "/status/containerStatuses"];
+    lists.iter().flat_map(|list| items(pod, list)).any(|status| {
+        ["state", "lastState"].iter().any(|run| status[run]["terminated"]["message"].is_string())
+    })
 }
 
 async fn diagnose_with_pods(

@@ -26,8 +26,7 @@ fn each_code_is_found_in_real_evidence() {
     let reports: Vec<_> = Scenario::all().iter().map(Scenario::report).collect();
     let found: Vec<_> = reports.iter().filter_map(|it| Some(it.findings.first()?.code)).collect();
     // Only the operator gives these, and its own tests provoke them.
-    let operators = [Code::InvalidSpec.layer(), Code::HookFailed.layer()];
-    let ours = Code::ALL.iter().filter(|code| !operators.contains(&code.layer()));
+    let ours = Code::ALL.iter().filter(|code| code.layer() != Code::InvalidSpec.layer());
     let untested: Vec<_> = ours.filter(|code| !found.contains(code)).collect();
     assert!(untested.is_empty(), "{untested:?}");
 }

@@ -52,9 +52,13 @@ fn no_call_is_lost_to_an_update_a_bad_image_or_a_failing_hook() {
         let absent = with_image(shop("three", 3, json!({})), "busybox:absent");
         deploy(&ns, &absent).fails(1, &["ImageNotFound", "busybox:absent"]);
 
-        let migration = hook("Abort", "echo migrating to $VERSION; echo no table orders; exit 3");
+        ns.kubectl(["create", "secret", "generic", "db", "--from-literal=key=correct-horse"]).ok();
+        let script = "echo migrating to $VERSION with $KEY; echo no table orders; exit 3";
+        let (mut migration, key) = (hook("Abort", script), json!({"name": "db", "key": "key"}));
+        migration["execNewPod"]["env"] =
+            json!([{"name": "KEY", "valueFrom": {"secretKeyRef": key}}]);
         let config = shop("four", 3, json!({"rollingParams": {"pre": migration}}));
-        deploy(&ns, &config).fails(1, &["HookFailed", "migrating to four", "no table orders"]);
+        deploy(&ns, &config).fails(1, &["HookFailed", "to four with REDACTED", "no table orders"]);
         wait_for_pods(&ns, 3, 0);
     });
     assert!(answers.iter().all(|answer| answer == "two"), "{answers:?}");
@@ -136,7 +140,7 @@ fn a_missing_permission_is_named(ns: &Namespace) {
 
     ns.write("shop.yaml", EXPORTED);
     let words = "may not create replicationcontrollers";
-    ns.candor(["deploy", "shop.yaml", "--timeout=10s"]).fails(1, &["PermissionMissing", words]);
+    ns.candor(["deploy", "shop.yaml"]).fails(1, &["PermissionMissing", words]);
     assert!(ns.wait_until_stalled("dc/shop", "PermissionMissing").contains(words));
     let config = ns.get("dc/shop").unwrap();
     assert_eq!(condition(&config, "Progressing")["reason"], "ReplicationControllerCreateError");

@@ -176,7 +176,8 @@ impl<'a> Turn<'a> {
         match step {
             Step::StopOld => {
                 pace::stop(&mut self.revisions);
-                let running = self.revisions.iter().find(|revision| !revision.is_stopped());
+                // As they were read: one that is between pods makes another until it hears of this.
+                let running = self.state.revisions.iter().find(|revision| !revision.is_stopped());
                 let wait = running.map(|revision| Wait::OldPods(revision.number));
                 self.within_timeout(wait)
             }

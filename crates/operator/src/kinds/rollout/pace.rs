@@ -14,9 +14,7 @@ pub(super) fn shift(revisions: &mut [Revision], target: usize, wanted: i32, limi
     let Some(growing) = revisions.get_mut(target) else { return };
 
     let serving = growing.available().min(wanted);
-    // Until its surplus is gone, its count of available pods includes some that are about to go.
-    let may_grow = is_countable && growing.pods.live <= growing.record.replicas;
-    let growth = if may_grow { at_most(room, wanted) } else { 0 };
+    let growth = if is_countable && growing.may_grow() { at_most(room, wanted) } else { 0 };
     growing.record.replicas = growing.record.replicas.saturating_add(growth).min(wanted);
 
     let mut others: Vec<_> = revisions.iter_mut().enumerate().collect();
@@ -42,7 +40,7 @@ pub(super) fn replace(revisions: &mut [Revision], target: usize, wanted: i32) {
     let is_clear = places.all(|(place, other)| place == target || other.is_stopped());
     for (place, revision) in revisions.iter_mut().enumerate() {
         revision.record.replicas = match place == target {
-            true if is_clear => wanted,
+            true if is_clear && revision.may_grow() => wanted,
             true => revision.record.replicas.min(wanted),
             false => 0,
         };

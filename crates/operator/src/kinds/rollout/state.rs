@@ -87,6 +87,12 @@ impl Revision {
         self.pods.live.max(self.record.replicas)
     }
 
+    /// Not while its count of available pods may include a surplus that is being deleted, which
+    /// more replicas would make look real.
+    pub(super) fn may_grow(&self) -> bool {
+        !self.pods.lag && self.pods.live <= self.record.replicas
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.size() == 0 && !self.pods.lag
     }

@@ -85,8 +85,10 @@ pub(super) fn failure(
         unknown => {
             let mut evidence = unknown.map(|it| it.evidence).unwrap_or_default();
             evidence.extend(diagnosis.into_iter().flat_map(|report| report.waiting.clone()));
-            let fix = match code {
-                Code::RolloutTimedOut => format!("{}; then {retry}", code.usual_fix()),
+            let raise = |limit| format!("raise {limit} if it needs longer; otherwise: {retry}");
+            let fix = match verdict {
+                Verdict::NoProgress(_) => raise("timeoutSeconds"),
+                Verdict::PastDeadline(_) => raise("activeDeadlineSeconds"),
                 _ => retry,
             };
             LastWords { code, summary, evidence, fix }

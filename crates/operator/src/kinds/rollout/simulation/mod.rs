@@ -1,13 +1,13 @@
 //! Seeded rollouts under the real state machine, with pods failing, edits arriving, the cache
-//! trailing and the operator dying between any two writes. Promises are checked against the
-//! cluster as it is, and not as the operator sees it.
+//! trailing and the operator dying between any two writes.
 
 mod cluster;
+mod promises;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use candor_api::revision::{Phase, Step};
-use candor_api::rollout::{FailurePolicy, Strategy, StrategyType};
+use candor_api::rollout::{FailurePolicy, Strategy};
 use fastrand::Rng;
 use serde_json::json;
 
@@ -303,52 +303,6 @@ impl Simulation {
         true
     }
 
-    fn active(&self) -> Option<i64> {
-        let all = self.cluster.controllers.all();
-        all.filter(|(_, it)| it.record.phase == Phase::Complete).last().map(|(number, _)| number)
-    }
-
-    /// The ready pods that no controller has been told to remove.
-    fn available(&self) -> i32 {
-        let all = self.cluster.controllers.all();
-        all.map(|(number, it)| self.cluster.count(number).available.min(it.record.replicas)).sum()
-    }
-
-    fn check_surge(&mut self, grown: i64, latest: i64) {
-        let (seed, wanted) = (self.seed, self.cluster.controllers.live[&latest].1.record.wanted);
-        let strategy = self.release(latest).strategy.clone();
-        let all =
-            self.cluster.controllers.all().map(|(it, c)| (it, c.record, self.cluster.count(it)));
-        if strategy.r#type == StrategyType::Recreate {
-            let others = all.filter(|(number, ..)| *number != grown);
-            let pods: i32 =
-                others.map(|(_, it, pods)| it.replicas + pods.live + pods.leaving).sum();
-            assert_eq!(pods, 0, "seed {seed}: Recreate mixes revisions");
-        } else if strategy.r#type == StrategyType::Rolling {
-            let pods: i32 = all.map(|(_, record, pods)| record.replicas.max(pods.live)).sum();
-            let most = wanted + strategy.limits(wanted).surge;
-            assert!(pods <= most, "seed {seed}: {pods} pods, where maxSurge allows {most}");
-        }
-    }
-
-    fn check_availability(&mut self, latest: i64, read: &BTreeMap<i64, (u32, Controller)>) {
-        let (seed, record) = (self.seed, self.cluster.controllers.live[&latest].1.record);
-        let strategy = self.release(latest).strategy.clone();
-        let spare = match strategy.r#type {
-            StrategyType::Recreate => return,
-            // As on OpenShift, a failure with nothing to go back to leaves no pods.
-            _ if record.phase == Phase::Failed && self.active().is_none() => return,
-            StrategyType::Rolling => strategy.limits(record.wanted).unavailable,
-            StrategyType::Custom => 0,
-        };
-        // It cannot answer for the pods whose failure had not reached it.
-        let reported = |number| read.get(&number).map_or(0, |it| it.1.failures_reported);
-        let unheard: i32 =
-            self.cluster.controllers.all().map(|(n, it)| it.failures - reported(n)).sum();
-        let (left, least) = (self.available() + unheard, record.wanted - spare);
-        assert!(left >= least, "seed {seed}: {left} pods left, where maxUnavailable needs {least}");
-    }
-
     /// With no more trouble, until nothing happens. Time passes only as the machine asks it to.
     fn settle(&mut self) {
         self.is_paused = false;
@@ -368,32 +322,6 @@ impl Simulation {
             }
         }
         panic!("seed {}: it never settles", self.seed);
-    }
-
-    fn check_ending(&mut self) {
-        let (seed, active, replicas) = (self.seed, self.active(), self.replicas);
-        let is_restorable = active.is_none_or(|active| self.release(active).capacity >= replicas);
-        for (number, Controller { record, .. }) in
-            self.cluster.controllers.all().collect::<Vec<_>>()
-        {
-            let (is_latest, release) = (number == self.due(), self.release(number));
-            let is_sound = release.capacity == i32::MAX && release.failing_task.is_none();
-            match record.phase {
-                Phase::Complete => {}
-                Phase::Failed if is_latest && is_sound && !release.was_disturbed => {
-                    panic!("seed {seed}: sound revision {number} failed: {:?}", release.verdict)
-                }
-                Phase::Failed => assert!(release.verdict.is_some(), "seed {seed}: no cause"),
-                phase => panic!("seed {seed}: revision {number} stays {phase:?}"),
-            }
-            let wanted = if Some(number) == active { replicas } else { 0 };
-            let pods = self.cluster.count(number);
-            let is_right = (pods.live, pods.available) == (wanted, wanted);
-            assert!(
-                is_right || !is_restorable,
-                "seed {seed}: revision {number} ends with {pods:?}"
-            );
-        }
     }
 }
 

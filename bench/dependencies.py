@@ -64,6 +64,8 @@ def seconds_to_first_answer(lab: Lab, namespace: str, name: str) -> float:
     kube.retry(f"an answer from {name}", lambda: call(pod["status"]["podIP"]))
     seconds = time.perf_counter() - started
     harness.progress(f"{name}: {seconds:.2f} s on {pod['spec']['nodeName']}")
+    if name == "numpy":
+        harness.progress(kube.kubectl("logs", "-n", namespace, "deployment/numpy", "-c", "install"))
     scale(0)
     lab.wait_until_empty(pods)
     return seconds

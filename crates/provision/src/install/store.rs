@@ -10,6 +10,7 @@ mod pack;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Instant;
 
 use candor_api::store::{IMAGE_VARIABLE, TOKEN_FILE_VARIABLE, URL_VARIABLE};
 
@@ -98,6 +99,7 @@ impl<'a> Shared<'a> {
     }
 
     async fn restore(&self) -> Result<bool, Trouble> {
+        let started = Instant::now();
         let Some((archive, size)) = self.client.download(self.scratch_file()?).await? else {
             return Ok(false);
         };
@@ -105,11 +107,9 @@ impl<'a> Shared<'a> {
         let unpacked = blocking(move || crate::unpack::restore(archive, size, &entry)).await;
         unpacked
             .map_err(|reason| Trouble::Pod(format!("its copy cannot be unpacked: {reason}")))?;
-        self.tell(format!(
-            "fetched {} from the cluster's store ({})",
-            self.subject,
-            mebibytes(size)
-        ));
+        let (subject, size, took) =
+            (self.subject, mebibytes(size), started.elapsed().as_secs_f64());
+        self.tell(format!("fetched {subject} from the cluster's store ({size} in {took:.1} s)"));
         Ok(true)
     }
 

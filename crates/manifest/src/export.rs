@@ -41,6 +41,10 @@ pub(crate) fn drop_server_fields(object: &mut Value) {
         }
         _ => {}
     }
+    // Kubernetes once wrote this into Services, and now refuses it.
+    if object["spec"]["deprecatedPublicIPs"].as_array().is_some_and(Vec::is_empty) {
+        remove(object, "/spec", &["deprecatedPublicIPs"]);
+    }
     remove(object, "", &["status"]);
     remove(object, "/metadata", &SET_BY_SERVER);
     remove(object, "/metadata/annotations", &[LAST_APPLIED]);

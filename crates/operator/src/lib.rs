@@ -16,6 +16,7 @@ mod lease;
 mod plan;
 mod queue;
 mod reconcile;
+mod resolver;
 mod server;
 mod status;
 mod telemetry;
@@ -24,7 +25,7 @@ mod watch;
 use std::sync::Arc;
 use std::time::Instant;
 
-use candor_api::Settings;
+use candor_api::{Kind, Settings};
 use futures::StreamExt;
 use futures::future::join_all;
 use futures::stream::FuturesUnordered;
@@ -32,7 +33,7 @@ use kube::Client;
 use tokio::net::TcpListener;
 
 use crate::context::Context;
-use crate::key::Key;
+use crate::key::{Key, Resource};
 use crate::lease::Election;
 use crate::queue::Next;
 use crate::server::Server;
@@ -49,6 +50,8 @@ pub struct Operator {
     pub identity: String,
     /// For metrics and health checks.
     pub listener: TcpListener,
+    /// The kinds that the cluster serves itself.
+    pub without: Vec<Kind>,
 }
 
 impl Operator {
@@ -56,6 +59,7 @@ impl Operator {
     pub async fn run(self, stop: impl Future<Output = ()>) {
         let telemetry = Arc::new(Telemetry::new());
         let mut election = Election::new(self.client.clone(), self.identity);
+        let foreign: Vec<_> = self.without.into_iter().map(Resource::of).collect();
         let terms = async {
             loop {
                 tracing::info!("waiting for the lease");
@@ -70,9 +74,10 @@ impl Operator {
                 );
                 tokio::select! {
                     () = election.hold() => tracing::warn!("the lease could not be renewed, so work stops"),
-                    _ = join_all(watch::watched().map(|resource| watch::follow(&context, resource))) => {}
+                    _ = join_all(watch::watched(&foreign).map(|resource| watch::follow(&context, resource))) => {}
                     () = watch::follow_settings(&context) => {}
-                    () = work(&context) => {}
+                    () = context.relay_answers() => {}
+                    () = work(&context, &foreign) => {}
                 }
                 telemetry.leading.set(0);
             }
@@ -86,14 +91,18 @@ impl Operator {
     }
 }
 
-async fn work(context: &Context) {
-    let kinds = watch::watched().count();
+async fn work(context: &Context, foreign: &[Resource]) {
+    let kinds = watch::watched(foreign).count();
     let mut running = FuturesUnordered::new();
     loop {
         let settings = context.settings().filter(|_| context.cache().kinds_heard_from() == kinds);
         while let Some(settings) = settings.clone().filter(|_| running.len() < CONCURRENCY) {
             let Some(key) = context.queue().start_next(Instant::now()) else { break };
-            running.push(look_at(context, settings, key));
+            if foreign.contains(&key.resource) {
+                context.queue().finish(key, Next::OnNews, Instant::now());
+            } else {
+                running.push(look_at(context, settings, key));
+            }
         }
         context.telemetry.waiting.set(context.queue().waiting() as i64);
         let timer = context

@@ -2,10 +2,12 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
+use candor_api::Kind;
 use tokio::net::TcpListener;
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, parse_kind};
 use crate::failure::Failure;
+use crate::output;
 use crate::signals::Signals;
 
 #[derive(clap::Args)]
@@ -22,14 +24,17 @@ pub(crate) struct Operator {
     #[arg(long, default_value_t = 8080)]
     port: u16,
 
+    /// Leave alone a kind that the cluster serves itself; may be repeated
+    #[arg(long, value_name = "KIND", value_parser = parse_kind)]
+    without: Vec<Kind>,
+
     #[command(flatten)]
     cluster: Cluster,
 }
 
 impl Operator {
     pub(crate) async fn run(self) -> Result<(), Failure> {
-        let log = tracing_subscriber::fmt().json().flatten_event(true).with_target(false);
-        log.log_internal_errors(false).with_writer(std::io::stderr).init();
+        output::log_as_json();
         let mut signals = Signals::listen()?;
         let addresses: [SocketAddr; 2] =
             [(Ipv6Addr::UNSPECIFIED, self.port).into(), (Ipv4Addr::UNSPECIFIED, self.port).into()];
@@ -43,9 +48,15 @@ impl Operator {
         let unique =
             || format!("candor-{}-{}", std::process::id(), jiff::Timestamp::now().as_nanosecond());
         let identity = self.identity.unwrap_or_else(unique);
-        candor_operator::Operator { client, image: self.image, identity, listener }
-            .run(signals.next())
-            .await;
+        candor_operator::Operator {
+            client,
+            image: self.image,
+            identity,
+            listener,
+            without: self.without,
+        }
+        .run(signals.next())
+        .await;
         Ok(())
     }
 }

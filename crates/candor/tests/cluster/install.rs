@@ -180,6 +180,8 @@ fn uninstall_keeps_users_objects_unless_purging() {
     for gone in [OPERATOR, "clusterrole/candor-operator", "cm/kubeless-config -n kubeless"] {
         assert_eq!(ns.get(gone), None, "{gone}");
     }
+    let store = "deployment,service,clusterrole,clusterrolebinding candor-store -n candor-system";
+    assert_eq!(ns.get(store), None);
     assert!(ns.get("function/kept").is_some() && ns.get(SETTINGS).is_some());
     assert_serves(&ns);
     assert_eq!(ns.candor(["uninstall"]).ok(), "Candor is not installed");
@@ -217,7 +219,11 @@ fn each_role_gets_what_it_needs_and_no_more() {
         kubectl(&ns, &format!("create rolebinding {role} --clusterrole={role} --user={role}")).ok();
     }
     let operator = "system:serviceaccount:candor-system:candor-operator";
+    let store = "system:serviceaccount:candor-system:candor-store";
     for (user, action, answer) in [
+        (store, "create tokenreviews", "yes"),
+        (store, "get secrets", "no"),
+        (operator, "create tokenreviews", "no"),
         ("view", "list functions", "yes"),
         ("edit", "create httptriggers", "yes"),
         ("admin", "delete cronjobtriggers", "yes"),
@@ -240,4 +246,87 @@ fn each_role_gets_what_it_needs_and_no_more() {
             if ran.stdout.trim() == answer { Ok(()) } else { Err(format!("{ran:?}")) }
         });
     }
+}
+
+/// Makes the cluster look as if it served DeploymentConfigs and Routes itself, until dropped.
+struct AsOpenShift<'a>(&'a Namespace);
+
+impl<'a> AsOpenShift<'a> {
+    const CONFIGS: &'static str = "crd/deploymentconfigs.apps.openshift.io";
+
+    fn new(ns: &'a Namespace) -> Self {
+        let (cluster, schema) =
+            (Self(ns), json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true}));
+        let routes = json!({
+            "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+            "metadata": {"name": "routes.route.openshift.io"},
+            "spec": {
+                "group": "route.openshift.io", "scope": "Namespaced",
+                "names": {"kind": "Route", "plural": "routes"},
+                "versions": [{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}}],
+            },
+        });
+        ns.apply(&routes.to_string());
+        cluster.mark(None).ok();
+        cluster.await_discovery("apps", false);
+        cluster.await_discovery("route", false);
+        cluster
+    }
+
+    fn await_discovery(&self, group: &str, is_ours: bool) {
+        eventually("discovery to show the change", || {
+            let ran = kubectl(self.0, &format!("get --raw /apis/{group}.openshift.io/v1"));
+            let has_changed = ran.code == Some(0) && ran.stdout.contains("candor") == is_ours;
+            if has_changed { Ok(()) } else { Err(format!("{ran:?}")) }
+        });
+    }
+
+    fn mark(&self, owner: Option<&str>) -> Ran {
+        let patch = json!({
+            "metadata": {"labels": {"app.kubernetes.io/managed-by": owner}},
+            "spec": {"names": {"categories": Vec::from_iter(["all"].into_iter().chain(owner))}},
+        });
+        kubectl(self.0, &format!("patch {} --type=merge -p {patch}", Self::CONFIGS))
+    }
+}
+
+impl Drop for AsOpenShift<'_> {
+    fn drop(&mut self) {
+        if self.mark(Some("candor")).code == Some(0) {
+            self.await_discovery("apps", true);
+        }
+        kubectl(self.0, "delete crd/routes.route.openshift.io");
+    }
+}
+
+#[test]
+fn a_cluster_that_serves_openshifts_kinds_keeps_them() {
+    const OBJECTS: &str = "
+{apiVersion: v1, kind: DeploymentConfig, metadata: {name: theirs}, spec: {replicas: 0, selector: {a: b},
+  template: {metadata: {labels: {a: b}}, spec: {containers: [{name: a, image: busybox}]}}}}
+---
+{apiVersion: v1, kind: Route, metadata: {name: theirs}, spec: {to: {name: a}, tls: {termination: passthrough}}}
+---
+{apiVersion: v1, kind: ImageStream, metadata: {name: ours}}
+";
+    let ns = Namespace::exclusive();
+    let _cluster = AsOpenShift::new(&ns);
+    let definition = || ns.get(AsOpenShift::CONFIGS).unwrap()["metadata"]["resourceVersion"].take();
+    let before = definition();
+    let ran = install(&ns, "--take-over");
+    assert!(ran.stderr.contains("leaving DeploymentConfig to the cluster"), "{ran:?}");
+    ran.ok();
+    let rights = ns.get("clusterrole/candor-operator").unwrap()["rules"].to_string();
+    assert!(!rights.contains("deploymentconfigs") && !rights.contains("replicationcontrollers"));
+
+    ns.write("objects.yaml", OBJECTS);
+    let awaited = ns.candor(["deploy", "objects.yaml"]).ok();
+    assert_eq!(Vec::from_iter(awaited.split_whitespace()), ["imagestream/ours", "ready"]);
+    assert_eq!(ns.get("route/theirs").unwrap()["spec"]["tls"]["termination"], "passthrough");
+    assert_eq!(ns.get("dc/theirs").unwrap()["status"]["observedGeneration"], -1);
+    assert!(!ns.candor(["list"]).ok().contains("theirs"));
+
+    ns.candor(["uninstall", "--purge"]).ok();
+    assert_eq!((definition(), ns.get("crd/imagestreams.image.openshift.io")), (before, None));
+    assert!(ns.get("dc/theirs").is_some());
 }

@@ -143,6 +143,7 @@ fn an_export_loses_the_address_and_volume_that_its_cluster_chose() {
     for (kind, metadata, spec, is_kept) in [
         ("Service", "uid: u", "clusterIP: 172.30.0.9", false),
         ("Service", "uid: u", "clusterIP: None", true),
+        ("Service", "", "deprecatedPublicIPs: []", false),
         ("Service", "", "clusterIP: 172.30.0.9", true),
         ("PersistentVolumeClaim", bound, "volumeName: v", false),
         ("PersistentVolumeClaim", "uid: u", "volumeName: v", true),

@@ -10,18 +10,16 @@ use kube::api::ListParams;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
-use super::manifests::{self, OPERATOR};
-use crate::cluster::failed;
+use super::manifests::{self, Manifest, OPERATOR};
+use crate::cluster::{Server, failed, server_of};
 use crate::failure::Failure;
 use crate::output;
 
 /// Refuses if a CRD is not ours yet and its controller is running, unless told to take over.
 pub(super) async fn check(client: &Client, take_over: bool) -> Result<(), Failure> {
     let mut foreign = Vec::new();
-    for crd in manifests::crds() {
-        let stored = crd.api(client).get_metadata_opt(crd.name()).await;
-        let stored = stored.map_err(|error| failed(format!("read {crd}"), &error))?;
-        if stored.is_some_and(|stored| !manifests::is_ours(&stored.metadata)) {
+    for crd in contested().map(manifests::crd) {
+        if is_foreign(client, &crd).await? {
             foreign.push(crd.name().to_owned());
         }
     }
@@ -51,6 +49,38 @@ pub(super) async fn check(client: &Client, take_over: bool) -> Result<(), Failur
     Err(Failure::unable(format!(
         "{problem}\n  hint: pass --take-over, or stop it first; functions and models keep serving meanwhile:{stop}"
     )))
+}
+
+/// The kinds that can be taken over. OpenShift's never are.
+fn contested() -> impl Iterator<Item = Kind> {
+    Kind::ALL.iter().copied().filter(|kind| !kind.is_openshifts())
+}
+
+/// The kinds of OpenShift whose group the cluster serves without Candor.
+pub(super) async fn native_kinds(client: &Client) -> Result<Vec<Kind>, Failure> {
+    let mut native = Vec::new();
+    for kind in Kind::ALL.iter().copied().filter(|kind| kind.is_openshifts()) {
+        let group = kind.names().group;
+        let is_native = match server_of(client, group).await? {
+            Server::Candor => false,
+            Server::Another => true,
+            // Discovery does not show a CRD of another version, or one that was just made.
+            Server::Nobody => is_foreign(client, &manifests::crd(kind)).await?,
+        };
+        if is_native {
+            output::progress(format!(
+                "leaving {kind} to the cluster, which already serves {group}"
+            ));
+            native.push(kind);
+        }
+    }
+    Ok(native)
+}
+
+async fn is_foreign(client: &Client, crd: &Manifest) -> Result<bool, Failure> {
+    let stored = crd.api(client).get_metadata_opt(crd.name()).await;
+    let stored = stored.map_err(|error| failed(format!("read {crd}"), &error))?;
+    Ok(stored.is_some_and(|stored| !manifests::is_ours(&stored.metadata)))
 }
 
 async fn list<K>(client: &Client) -> Result<Vec<K>, Failure>
@@ -83,7 +113,7 @@ fn controller_accounts(
 
 fn controls_served_kind(rule: &PolicyRule) -> bool {
     let allows = |list: &[String], word| list.iter().any(|item| item == word || item == "*");
-    let names_kind = Kind::ALL.iter().map(|kind| kind.names()).any(|names| {
+    let names_kind = contested().map(|kind| kind.names()).any(|names| {
         rule.api_groups.iter().flatten().any(|group| group == names.group)
             && allows(rule.resources.as_deref().unwrap_or_default(), names.plural)
     });

@@ -273,7 +273,7 @@ def drain(server: Endpoint, digest: str, size: int, flags: int = 0) -> None:
 
 
 def warm_rows(candor: Path, folder: Path) -> Iterator[Row]:
-    size, downloads, cores = 64_000_000, 128, sorted(os.sched_getaffinity(0))
+    size, downloads, cores = 64_000_000, 64, sorted(os.sched_getaffinity(0))
     with network("warm", 1, None) as (host,):
         nginx, digest = start_nginx(host, folder, size)
         mirror = start_mirror(candor, host, folder, host, [])
@@ -310,8 +310,13 @@ def memory_rows(candor: Path, folder: Path) -> Iterator[Row]:
             readers.append(partial(fetch, server, digest))
         on(origin, readers, len(readers))
         statuses = [Path(f"/proc/{pid}/status").read_text() for pid in mirrors]
-    peak = max(int(status.split("VmHWM:")[1].split()[0]) for status in statuses) * 1024 / 1e6
-    yield under(f"Peak memory, relaying a 2 GB blob to {READERS} readers", peak, 50, "MB")
+
+    def megabytes(field: str) -> float:
+        return max(int(text.split(f"{field}:")[1].split()[0]) for text in statuses) * 1024 / 1e6
+
+    measure = f"Peak memory, relaying a 2 GB blob to {READERS} readers"
+    yield under(measure, megabytes("VmHWM"), 50, "MB")
+    yield Row("Of that, pages of the binary", f"{megabytes('RssFile'):.1f} MB")
 
 
 def measure(options: argparse.Namespace) -> Iterator[Row]:

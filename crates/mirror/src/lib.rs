@@ -26,15 +26,12 @@ use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 pub use progress::Pull;
 pub use store::OpenError;
-
-const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Config {
     /// A folder that no other mirror uses. It is only a cache.
@@ -79,16 +76,7 @@ impl Mirror {
     /// Serves clients, peers, health and metrics, and raises the process's limit of open files
     /// for them. The process may end at any moment.
     pub async fn serve(&self, listener: TcpListener) -> Infallible {
-        let sweep = async {
-            loop {
-                tokio::time::sleep(SWEEP_INTERVAL).await;
-                self.0.progress.sweep();
-            }
-        };
-        tokio::select! {
-            never = server::serve(&self.0, listener) => never,
-            never = sweep => never,
-        }
+        server::serve(&self.0, listener).await
     }
 
     /// What this node's own clients are pulling, or were until a moment ago. At most 32.

@@ -9,13 +9,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::lock;
 use crate::manifest::Manifest;
-use crate::transfer::{RATE_WINDOW, Source, Transfer, Wanted};
+use crate::transfer::{Meter, RATE_WINDOW, Source, Wanted};
 
 /// Bridges the gap between two layers.
 const LINGER: Duration = Duration::from_secs(5);
 const MAX_IMAGES: usize = 256;
 const MAX_ALIASES: usize = 4096;
 const MAX_PULLS: usize = 32;
+const MAX_BARE_BLOBS: usize = 256;
 
 /// An image that a client of this mirror is pulling.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,7 +68,7 @@ struct Layout {
 struct Underway {
     layout: Layout,
     /// For each blob that was asked for.
-    transfers: Vec<Option<Arc<Transfer>>>,
+    meters: Vec<Option<Meter>>,
     started: Instant,
     last_read: Arc<Mutex<Instant>>,
 }
@@ -101,7 +102,7 @@ impl Progress {
         keep_newest(&mut records.images, MAX_IMAGES);
     }
 
-    pub(crate) fn reading(&self, wanted: &Wanted, transfer: &Arc<Transfer>) -> Reading {
+    pub(crate) fn reading(&self, wanted: &Wanted, meter: Meter) -> Reading {
         let (mut records, blob) = (lock(&self.0), (wanted.digest, wanted.size));
         let Records { images, pulls, .. } = &mut *records;
         pulls.retain(Underway::is_live);
@@ -114,7 +115,7 @@ impl Progress {
         let known = pulls.iter().position(|pull| pull.layout.is_same(layout));
         let mut pull =
             known.map_or_else(|| Underway::new(layout.clone()), |place| pulls.remove(place));
-        pull.add(blob, transfer);
+        pull.add(blob, meter);
         let reading = Reading(Arc::clone(&pull.last_read));
         pulls.push(pull);
         if pulls.len() > MAX_PULLS {
@@ -124,14 +125,9 @@ impl Progress {
         reading
     }
 
-    /// Lets go of pulls that are over, whose open files would keep evicted blobs on the disk.
-    pub(crate) fn sweep(&self) {
-        lock(&self.0).pulls.retain(Underway::is_live);
-    }
-
     pub(crate) fn pulls(&self) -> Vec<Pull> {
-        self.sweep();
-        let records = lock(&self.0);
+        let mut records = lock(&self.0);
+        records.pulls.retain(Underway::is_live);
         records.pulls.iter().map(|pull| pull.report(records.references(&pull.layout))).collect()
     }
 }
@@ -162,19 +158,19 @@ impl Layout {
 
 impl Underway {
     fn new(layout: Layout) -> Self {
-        let (now, transfers) = (Instant::now(), vec![None; layout.blobs.len()]);
-        Self { layout, transfers, started: now, last_read: Arc::new(Mutex::new(now)) }
+        let (now, meters) = (Instant::now(), vec![None; layout.blobs.len()]);
+        Self { layout, meters, started: now, last_read: Arc::new(Mutex::new(now)) }
     }
 
-    fn add(&mut self, blob: (Digest, u64), transfer: &Arc<Transfer>) {
-        let (blobs, transfer) = (&mut self.layout.blobs, Some(Arc::clone(transfer)));
+    fn add(&mut self, blob: (Digest, u64), meter: Meter) {
+        let (blobs, meter) = (&mut self.layout.blobs, Some(meter));
         match blobs.iter().position(|known| *known == blob) {
-            Some(place) => self.transfers[place] = transfer,
-            // Each holds a file open, and without a manifest there is no end to them.
-            None if blobs.len() >= MAX_PULLS => {}
+            Some(place) => self.meters[place] = meter,
+            // Without a manifest there is no end to them.
+            None if blobs.len() >= MAX_BARE_BLOBS => {}
             None => {
                 blobs.push(blob);
-                self.transfers.push(transfer);
+                self.meters.push(meter);
             }
         }
     }
@@ -188,18 +184,16 @@ impl Underway {
     }
 
     fn report(&self, references: Vec<String>) -> Pull {
-        let asked = || self.transfers.iter().flatten();
-        let unasked = self.transfers.iter().rev().take_while(|transfer| transfer.is_none()).count();
+        let asked = || self.meters.iter().flatten();
+        let unasked = self.meters.iter().rev().take_while(|meter| meter.is_none()).count();
         let ahead = self.layout.blobs.iter().rev().take(unasked).map(|(_, size)| *size);
-        let total_bytes =
-            asked().map(|transfer| transfer.size).chain(ahead).fold(0, u64::saturating_add);
-        let bytes = asked().map(|transfer| transfer.have()).sum();
+        let total_bytes = asked().map(|meter| meter.size).chain(ahead).fold(0, u64::saturating_add);
+        let bytes = asked().map(Meter::have).sum();
         let span = self.started.elapsed().clamp(Duration::from_millis(100), RATE_WINDOW);
-        let arrived: u64 = asked().map(|transfer| transfer.arrived_within(span)).sum();
+        let arrived: u64 = asked().map(|meter| meter.arrived_within(span)).sum();
         let bytes_per_second = (arrived as f64 / span.as_secs_f64()).ceil() as u64;
         let left = total_bytes.saturating_sub(bytes);
-        let most_left =
-            asked().max_by_key(|transfer| (transfer.size - transfer.have(), transfer.size));
+        let most_left = asked().max_by_key(|meter| (meter.size - meter.have(), meter.size));
         Pull {
             repository: self.layout.repository.to_string(),
             references,
@@ -208,9 +202,7 @@ impl Underway {
             bytes_per_second,
             seconds_left: (left == 0 || bytes_per_second > 0)
                 .then(|| left.div_ceil(bytes_per_second.max(1))),
-            source: most_left
-                .map_or(Source::Store, |transfer| transfer.state.borrow().source)
-                .to_string(),
+            source: most_left.map_or(Source::Store, Meter::source).to_string(),
         }
     }
 }

@@ -82,8 +82,18 @@ pub(crate) struct Transfer {
     /// Fixed for the transfer's life, as the argument against circles needs.
     pub(crate) rank: Rank,
     pub(crate) state: watch::Sender<State>,
-    /// Bytes by the time of their arrival, for the last [`RATE_WINDOW`].
-    arrivals: Mutex<VecDeque<(Instant, u64)>>,
+    arrivals: Arrivals,
+}
+
+/// Bytes by the time of their arrival, for the last [`RATE_WINDOW`].
+type Arrivals = Arc<Mutex<VecDeque<(Instant, u64)>>>;
+
+/// A transfer's figures without its file, which would keep an evicted blob on the disk.
+#[derive(Clone)]
+pub(crate) struct Meter {
+    pub(crate) size: u64,
+    state: watch::Receiver<State>,
+    arrivals: Arrivals,
 }
 
 impl Transfer {
@@ -91,7 +101,7 @@ impl Transfer {
         let (phase, source) = (Phase::Arriving, Source::Store);
         let state =
             watch::Sender::new(State { phase, have: 0, discards: 0, lagging: false, source });
-        Self { file, size, rank, state, arrivals: Mutex::default() }
+        Self { file, size, rank, state, arrivals: Arrivals::default() }
     }
 
     pub(crate) fn stored(file: File, size: u64) -> Self {
@@ -143,6 +153,24 @@ impl Transfer {
             Some((time, sum)) if now - *time < RATE_STEP => *sum += bytes,
             _ => arrivals.push_back((now, bytes)),
         }
+    }
+
+    pub(crate) fn meter(&self) -> Meter {
+        Meter {
+            size: self.size,
+            state: self.state.subscribe(),
+            arrivals: Arc::clone(&self.arrivals),
+        }
+    }
+}
+
+impl Meter {
+    pub(crate) fn have(&self) -> u64 {
+        self.state.borrow().have
+    }
+
+    pub(crate) fn source(&self) -> Source {
+        self.state.borrow().source
     }
 
     pub(crate) fn arrived_within(&self, span: Duration) -> u64 {

@@ -160,7 +160,7 @@ async fn blob(
             "this node may be waiting for you",
         ));
     }
-    let reading = peer.is_none().then(|| node.progress.reading(&wanted, &transfer));
+    let reading = peer.is_none().then(|| node.progress.reading(&wanted, transfer.meter()));
     let sent = node.metrics.sent_to(peer.is_some());
     Ok(head.body(Body::Blob { transfer, range, sent, _reading: reading })?)
 }

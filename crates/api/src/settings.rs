@@ -135,7 +135,7 @@ fn check(key: &str, value: &str) -> Result<(), Problem> {
         }
     } else if key != PULL_SECRET && !key.starts_with(INSTALLER_ENV) {
         return Err(problem(format!("unknown setting {}", quoted(key)))
-            .hint("the settings are runtime-image.RUNTIME, model-image.SERVER.PROTOCOL, installer-env.NAME, pull-secret, allowed-registries, shared-namespaces, image-poll-seconds, and resources such as function.limits.memory")
+            .hint("the settings are runtime-image.RUNTIME, model-image.SERVER.PROTOCOL, installer-env.NAME, pull-secret, allowed-registries, registry-certificates, shared-namespaces, image-poll-seconds, and resources such as function.limits.memory")
             .suggest(key, resources.into_iter().chain([PULL_SECRET]).chain(streams::KEYS)));
     }
     Ok(())

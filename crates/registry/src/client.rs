@@ -66,7 +66,17 @@ struct Question<'a> {
 impl Client {
     /// Reads the system's CA store, so it is worth keeping. rustls needs its provider by now.
     pub fn new(upstreams: Vec<Upstream>, allowed: Vec<AllowedHost>) -> Result<Self, Error> {
-        Ok(Self { guard: Arc::new(Guard::new(upstreams, allowed)?), tokens: Arc::default() })
+        Self::trusting(upstreams, allowed, "")
+    }
+
+    /// As [`Self::new`], and listed hosts may also be vouched for by these certificates, in PEM.
+    pub fn trusting(
+        upstreams: Vec<Upstream>,
+        allowed: Vec<AllowedHost>,
+        authorities: &str,
+    ) -> Result<Self, Error> {
+        let guard = Guard::new(upstreams, allowed, authorities)?;
+        Ok(Self { guard: Arc::new(guard), tokens: Arc::default() })
     }
 
     pub fn upstreams(&self) -> &[Upstream] {

@@ -32,10 +32,17 @@ pub(crate) struct Guard {
 }
 
 impl Guard {
-    pub(crate) fn new(upstreams: Vec<Upstream>, allowed: Vec<AllowedHost>) -> Result<Self, Error> {
+    pub(crate) fn new(
+        upstreams: Vec<Upstream>,
+        allowed: Vec<AllowedHost>,
+        authorities: &str,
+    ) -> Result<Self, Error> {
         let build = |builder: ClientBuilder| builder.build().map_err(|e| Error::Tls(causes(e)));
         let resolver = PublicOnly { proxies: proxy_hosts() };
-        let (listed, public) = (build(builder())?, build(builder().dns_resolver(resolver))?);
+        let authorities = Certificate::from_pem_bundle(authorities.as_bytes());
+        let authorities = authorities.map_err(|e| Error::Tls(causes(e)))?;
+        let listed = build(builder().tls_certs_merge(authorities))?;
+        let public = build(builder().dns_resolver(resolver))?;
         Ok(Self { upstreams, allowed, listed, public })
     }
 

@@ -8,7 +8,9 @@ use crate::quoted;
 const ALLOWED_REGISTRIES: &str = "allowed-registries";
 const SHARED_NAMESPACES: &str = "shared-namespaces";
 const POLL_SECONDS: &str = "image-poll-seconds";
-pub(super) const KEYS: [&str; 3] = [ALLOWED_REGISTRIES, SHARED_NAMESPACES, POLL_SECONDS];
+const CERTIFICATES: &str = "registry-certificates";
+pub(super) const KEYS: [&str; 4] =
+    [ALLOWED_REGISTRIES, CERTIFICATES, SHARED_NAMESPACES, POLL_SECONDS];
 
 /// In the list of registries, this word stands for [`PUBLIC_REGISTRIES`].
 const PUBLIC: &str = "public";
@@ -61,6 +63,11 @@ impl Settings {
         allowed
     }
 
+    /// The private authorities that may vouch for allowed registries, in PEM.
+    pub fn registry_certificates(&self) -> &str {
+        self.0.get(CERTIFICATES).map_or("", |pem| pem.trim_start_matches('\u{feff}'))
+    }
+
     /// Whether triggers and tags of other namespaces may follow the streams in `namespace`.
     pub fn shares_streams(&self, namespace: &str) -> bool {
         entries(self.0.get(SHARED_NAMESPACES).map_or("openshift", String::as_str))
@@ -88,6 +95,13 @@ pub(super) fn mistake(key: &str, value: &str) -> Option<String> {
             entries(value).find(|entry| AllowedRegistry::parse(entry).is_none())?,
             "a registry: write `public`, HOST[:PORT], or http://HOST[:PORT] for one without TLS",
         ),
+        // It is not quoted, as a key may be among it.
+        CERTIFICATES => {
+            let is_sound = value.is_empty()
+                || (value.contains("-----BEGIN CERTIFICATE-----")
+                    && !value.contains("PRIVATE KEY"));
+            return (!is_sound).then(|| "write certificates in PEM, and no private key".into());
+        }
         SHARED_NAMESPACES => {
             (entries(value).find(|entry| !crate::names::is_label(entry))?, "a namespace's name")
         }

@@ -94,12 +94,15 @@ impl Resolver {
 
     /// Changed settings end every task. They also wake every stream, which starts its own again.
     fn registries(&mut self, settings: &Settings) -> Arc<Registries> {
-        let (allowed, interval) = (settings.allowed_registries(), settings.image_poll_interval());
-        if self.registries.take_if(|it| it.allowed != allowed || it.interval != interval).is_some()
-        {
+        let policy = Policy {
+            allowed: settings.allowed_registries(),
+            certificates: settings.registry_certificates().to_owned(),
+            interval: settings.image_poll_interval(),
+        };
+        if self.registries.take_if(|it| it.policy != policy).is_some() {
             self.tasks.clear();
         }
-        Arc::clone(self.registries.get_or_insert_with(|| Registries::new(allowed, interval).into()))
+        Arc::clone(self.registries.get_or_insert_with(|| Registries::new(policy).into()))
     }
 
     fn start(&self, stream: &Key, lookup: &Lookup, registries: &Arc<Registries>) -> Task {
@@ -118,7 +121,7 @@ impl Resolver {
                 if is_news && answered.send(stream.clone()).is_err() {
                     return;
                 }
-                match pause(failures, lookup.is_scheduled, registries.interval) {
+                match pause(failures, lookup.is_scheduled, registries.policy.interval) {
                     Some(pause) => sleep(pause).await,
                     None => return,
                 }
@@ -136,26 +139,35 @@ fn pause(failures: u32, is_scheduled: bool, interval: Duration) -> Option<Durati
     }
 }
 
+/// The settings that lookups depend on.
+#[derive(PartialEq)]
+struct Policy {
+    allowed: Vec<AllowedRegistry>,
+    certificates: String,
+    interval: Duration,
+}
+
 /// The registries that may be asked.
 struct Registries {
-    allowed: Vec<AllowedRegistry>,
-    interval: Duration,
+    policy: Policy,
     client: Result<Client, String>,
     turns: BTreeMap<String, Semaphore>,
 }
 
 impl Registries {
-    fn new(allowed: Vec<AllowedRegistry>, interval: Duration) -> Self {
+    fn new(policy: Policy) -> Self {
+        let Policy { allowed, certificates, .. } = &policy;
         let upstream = |AllowedRegistry { host, is_plain_http, .. }: &AllowedRegistry| {
             let text = if *is_plain_http { format!("{host}=http://{host}") } else { host.clone() };
             text.parse::<Upstream>().map_err(|error| error.to_string())
         };
         let upstreams = allowed.iter().map(upstream).collect::<Result<Vec<_>, _>>();
-        let client = upstreams
-            .and_then(|all| Client::new(all, Vec::new()).map_err(|error| error.to_string()));
+        let client = upstreams.and_then(|all| {
+            Client::trusting(all, Vec::new(), certificates).map_err(|error| error.to_string())
+        });
         let turns =
             allowed.iter().map(|it| (it.host.clone(), Semaphore::new(AT_ONCE_FOR_A_REGISTRY)));
-        Self { turns: turns.collect(), allowed, interval, client }
+        Self { turns: turns.collect(), policy, client }
     }
 
     async fn ask(&self, server: &Server, namespace: &str, lookup: &Lookup) -> Answer {
@@ -163,7 +175,7 @@ impl Registries {
             Cause::lasting(
                 Code::RegistryNotAllowed,
                 error,
-                "correct the setting allowed-registries",
+                "have an administrator correct the setting registry-certificates or allowed-registries",
             )
         })?;
         let image = parse(&lookup.image)?;
@@ -216,6 +228,13 @@ fn explain(error: &Error, registry: &str, namespace: &str, keyring: &Keyring) ->
                 "check the image's name, and give serviceaccount/default in {namespace} a pull secret for {registry}"
             ),
         ),
+        Error::Unavailable { reason, .. } if reason.contains("invalid peer certificate") => {
+            Cause::lasting(
+                Code::RegistryUnreachable,
+                error,
+                "if its authority is a private one, have an administrator add that to the setting registry-certificates",
+            )
+        }
         _ => Cause::lasting(
             Code::RegistryUnreachable,
             error,

@@ -5,7 +5,7 @@ mod revisions;
 mod start;
 mod steer;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use candor_api::Kind;
 use clap::ArgAction;
@@ -170,15 +170,20 @@ async fn status(
         _ => Ok(()),
     };
     check_pin(&config, limit.is_none())?;
-    let state = match limit {
-        Some(limit) => {
-            delivery::follow(client, target.kind, config, limit).await?;
+    if let Some(mut left) = limit {
+        // Another revision may begin between the end of the wait and the next read.
+        loop {
+            let began = Instant::now();
+            delivery::follow(client, target.kind, config, left).await?;
             config = target.get(client).await?;
             check_pin(&config, true)?;
-            State { phase: Phase::Ready, ..State::default() }
+            if State::of(&config).phase == Phase::Ready {
+                break;
+            }
+            left = Duration::from_secs(left.saturating_sub(began.elapsed()).as_secs());
         }
-        None => State::of(&config),
-    };
+    }
+    let state = State::of(&config);
     match state.phase {
         Phase::Ready => {
             output::result(format!("{target} has rolled out revision {}", latest(&config)))

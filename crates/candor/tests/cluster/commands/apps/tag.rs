@@ -1,13 +1,18 @@
 //! `tag`, and the streams that it writes.
 
-use std::io::ErrorKind;
+use std::io::{BufRead, BufReader, ErrorKind, Write};
 use std::net::TcpListener;
+use std::sync::Arc;
+use std::{fs, thread};
 
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use serde_json::{Value, json};
 
 use super::super::json_of;
 use super::{assert_has, candor, config, push};
-use crate::harness::{Namespace, registry_host, setting};
+use crate::harness::{Namespace, registry_host, run, setting};
 
 fn image_of<'a>(stream: &'a Value, tag: &str) -> Option<&'a str> {
     let found = stream["status"]["tags"].as_array()?.iter().find(|it| it["tag"] == tag)?;
@@ -148,4 +153,60 @@ fn a_silent_registry_holds_up_no_other() {
     let streams = ns.get("is").unwrap();
     let is_pending = |stream: &Value| stream["status"]["tags"][0]["pending"] == true;
     assert!(streams["items"].as_array().unwrap().iter().any(is_pending));
+}
+
+/// Answers every request with `digest`, under a certificate of its own. Gives its address and that.
+fn serve_with_tls(ns: &Namespace, digest: &str) -> (String, String) {
+    let host = setting("HOST");
+    let make = format!(
+        "req -x509 -newkey rsa:2048 -nodes -subj /CN=registry -keyout key.pem -out cert.pem \
+         -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:{host}"
+    );
+    run(ns.command("openssl").args(make.split(' '))).ok();
+    let pem = fs::read_to_string(ns.folder().join("cert.pem")).unwrap();
+    let chain = vec![CertificateDer::from_pem_slice(pem.as_bytes()).unwrap()];
+    let key = PrivateKeyDer::from_pem_file(ns.folder().join("key.pem")).unwrap();
+    #[expect(deprecated, reason = "the post-quantum provider needs aws-lc, a large C build")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let config =
+        ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let config = config.unwrap().with_no_client_auth().with_single_cert(chain, key);
+    let (config, listener) = (Arc::new(config.unwrap()), TcpListener::bind((host, 0)).unwrap());
+    let address = listener.local_addr().unwrap().to_string();
+    let answer = format!(
+        "HTTP/1.1 200 OK\r\nDocker-Content-Digest: {digest}\r\nContent-Length: 2\r\nConnection: close\r\n\r\n"
+    );
+    thread::spawn(move || {
+        for socket in listener.incoming().flatten() {
+            let mut tls = StreamOwned::new(ServerConnection::new(config.clone()).unwrap(), socket);
+            if BufReader::new(&mut tls).lines().map_while(Result::ok).any(|line| line.is_empty()) {
+                _ = tls.write_all(answer.as_bytes()).and_then(|()| tls.flush());
+            }
+        }
+    });
+    (address, pem)
+}
+
+#[test]
+fn an_administrator_allows_a_registry_and_then_its_authority() {
+    let ns = Namespace::new();
+    let digest = candor_api::checksum(b"{}");
+    let (registry, pem) = serve_with_tls(&ns, &digest);
+    let settings = "configmap/candor-config -n candor-system";
+    let set = |data: Value| {
+        let patch = json!({"data": data}).to_string();
+        ns.kubectl(["patch", "--type=merge", "-p", &patch].into_iter().chain(settings.split(' ')))
+            .ok()
+    };
+    let allowed = ns.get(settings).unwrap()["data"]["allowed-registries"].take();
+    candor(&ns, &format!("tag {registry}/shop:1 shop:live")).fails(1, &["RegistryNotAllowed"]);
+
+    set(json!({"allowed-registries": format!("{},{registry}", allowed.as_str().unwrap())}));
+    ns.wait_for("is/shop", "to distrust the registry", |stream| {
+        stream["status"]["conditions"][0]["message"].to_string().contains("registry-certificates")
+    });
+    set(json!({"registry-certificates": format!("\u{feff}{}", pem.replace('\n', "\r\n"))}));
+    let stream = ns.wait_until_ready("is/shop");
+    set(json!({"allowed-registries": allowed, "registry-certificates": null}));
+    assert_eq!(image_of(&stream, "live"), Some(&*format!("{registry}/shop@{digest}")));
 }

@@ -3,6 +3,7 @@
 
 mod files;
 mod operator;
+mod pulls;
 mod scenarios;
 
 use std::path::{Path, PathBuf};

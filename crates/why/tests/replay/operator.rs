@@ -27,6 +27,7 @@ fn pods_are_explained_without_logs_nodes_or_secrets() {
         ("configmap-key-missing", Code::ConfigMissing, false),
         ("ingress-to-missing-secret-key", Code::ConfigMissing, false),
         ("memory-limit-exceeded", Code::OutOfMemory, false),
+        ("slow-pull-through-mirror", Code::ImagePullSlow, true),
         ("liveness-before-start", Code::LivenessKillsStartup, false),
     ] {
         let finding = first_finding(&mut Scenario::named(name)).expect(name);

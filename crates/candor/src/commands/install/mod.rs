@@ -33,6 +33,7 @@ use crate::failure::Failure;
 use crate::output;
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  candor install --registry registry.example.com/team --mirror")]
 pub(crate) struct Install {
     /// Push Candor's image to HOST/PATH/candor, where the nodes can pull it
     #[arg(long, value_name = "HOST/PATH", required_unless_present = "image")]

@@ -10,7 +10,8 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use self::stage::{
-    Image, REGISTRY, Stage, address, configuration, fetch, lab, lab_folder, on_node, registry_url,
+    HOSTS, Image, REGISTRY, Stage, address, configuration, fetch, lab, lab_folder, on_node,
+    registry_url,
 };
 use crate::harness::{Namespace, Ran, binary, eventually, install_arguments, run};
 
@@ -41,7 +42,7 @@ fn assert_sent_once_to(client: &str, image: &Image) {
     assert_eq!(receivers, [[client]; 2]);
 }
 
-/// One test, since each install of the mirror stops the whole suite.
+/// In one test, since each install of the mirror stops the whole suite.
 #[test]
 fn the_daemon_set_from_install_to_removal() {
     let ns = Namespace::exclusive();
@@ -96,7 +97,7 @@ fn installing_again_keeps_it(ns: &Namespace, flags: &str) {
     assert_eq!(generation(), before);
 }
 
-fn each_layer_leaves_the_registry_once(ns: &Namespace, stage: &Stage) {
+fn wait_for_peers(ns: &Namespace) {
     for node in [1, 2] {
         let pod = mirror_pod(ns, node)["metadata"]["name"].as_str().unwrap().to_owned();
         eventually("the mirror to know both nodes", || {
@@ -105,6 +106,10 @@ fn each_layer_leaves_the_registry_once(ns: &Namespace, stage: &Stage) {
             if last.is_some_and(|line| line.contains("\"count\":2")) { Ok(()) } else { Err(log) }
         });
     }
+}
+
+fn each_layer_leaves_the_registry_once(ns: &Namespace, stage: &Stage) {
+    wait_for_peers(ns);
     let image = stage.push(&format!("{}/herd", ns.name), 8);
     let pods = [image.pod("one", 1), image.pod("two", 2)];
     ns.apply(&json!({"apiVersion": "v1", "kind": "List", "items": pods}).to_string());
@@ -171,7 +176,7 @@ fn kill_for_good(ns: &Namespace, node: u8) {
 }
 
 #[test]
-fn a_static_pod_gets_its_image_through_a_static_mirror_without_the_api_server_or_dns() {
+fn both_a_static_mirror_and_the_daemon_set_serve_without_the_api_server_or_dns() {
     let ns = Namespace::exclusive();
     let stage = Stage::default();
     let operator = ns.get("deployment/candor-operator -n candor-system").unwrap();
@@ -184,6 +189,11 @@ fn a_static_pod_gets_its_image_through_a_static_mirror_without_the_api_server_or
             .replace("192.0.2.12", &address(2))
     };
     let image = stage.push(&format!("{}/static", ns.name), 4);
+
+    let other = stage.push(&format!("{}/other", ns.name), 1);
+    stage.afterwards(|| install(&ns, "--no-mirror"));
+    install(&ns, "--mirror --mirror-upstream docker.io").ok();
+    wait_for_peers(&ns);
 
     stage.afterwards(|| lab("outage end"));
     lab("outage begin").ok();
@@ -225,5 +235,11 @@ fn a_static_pod_gets_its_image_through_a_static_mirror_without_the_api_server_or
         assert_eq!(page, format!("{}/static", ns.name));
     }
     assert_sent_once_to("candor", &image);
+
+    for node in [1, 2] {
+        let name = other.name.replace(REGISTRY, "docker.io");
+        on_node(node, &format!("ctr -n k8s.io images pull --hosts-dir {HOSTS} {name}")).ok();
+    }
+    assert_sent_once_to("candor", &other);
     assert_down();
 }

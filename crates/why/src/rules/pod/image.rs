@@ -89,7 +89,17 @@ fn failed(ask: &Inquiry, container: &Container) -> Finding {
     let unretrieved =
         ask.event(pod, "FailedToRetrieveImagePullSecret").map(|it| it.text("message"));
 
-    let finding = if says(&error, DENIED) && !says(&error, &["dial tcp"]) {
+    // containerd tries every host, and reports only the error of the first.
+    let is_mirrors = pattern!(r"//127\.0\.0\.1:\d+/v2/\S*\?ns=").is_match(&error);
+
+    let finding = if is_mirrors {
+        let summary =
+            format!("image {image:?} cannot be pulled, and a mirror's error hides the registry's");
+        let node = pod.text("spec.nodeName");
+        Finding::new(Code::CauseUnknown, summary)
+            .fix(format!("check the name, tag and pull secret; or repair the mirror on {node}"))
+            .transient()
+    } else if says(&error, DENIED) && !says(&error, &["dial tcp"]) {
         let credentials = match secrets.as_slice() {
             [] => "add imagePullSecrets, as the pod has none".to_owned(),
             names => format!("check the pull secret {}", join(names, ", ")),

@@ -201,7 +201,7 @@ impl<'a> Turn<'a> {
 
     fn scale(&mut self, wanted: i32) -> Progress {
         let (record, period) = (*self.record(), seconds(self.state.strategy.update_period()));
-        let resumes = record.progressed + period + 1;
+        let resumes = self.last_progress() + period + 1;
         if period > 0 && record.replicas > 0 && self.state.now < resumes {
             self.alarms.push(resumes);
             return Ok(self.awaited(self.latest, wanted));
@@ -315,18 +315,24 @@ impl<'a> Turn<'a> {
     fn within_timeout(&mut self, wait: Option<Wait>) -> Progress {
         let Some(wait) = wait else { return Ok(None) };
         let State { now, strategy, revisions, is_hopeless, .. } = self.state;
-        let mut pairs = revisions.iter().zip(&self.revisions);
-        if pairs.any(|(read, next)| read.record.replicas != next.record.replicas) {
-            self.record().progressed = *now;
+        for (read, next) in revisions.iter().zip(&mut self.revisions) {
+            if read.record.replicas != next.record.replicas {
+                next.record.progressed = *now;
+            }
         }
         let is_down = revisions.iter().all(|revision| revision.available() == 0);
         if *is_hopeless && is_down && active(revisions).is_some() {
             return Err(Verdict::Hopeless(wait));
         }
         let allowed = seconds(strategy.timeout()) + seconds(strategy.update_period());
-        let end = self.record().progressed + allowed;
+        let end = self.last_progress() + allowed;
         self.alarms.push(end + 1);
         if *now > end { Err(Verdict::NoProgress(wait)) } else { Ok(Some(wait)) }
+    }
+
+    /// Each revision notes its own, which costs no further write.
+    fn last_progress(&self) -> i64 {
+        self.revisions.iter().map(|revision| revision.record.progressed).max().unwrap_or(0)
     }
 
     fn within_deadline(&mut self, wait: Wait) -> Result<Wait, Verdict> {

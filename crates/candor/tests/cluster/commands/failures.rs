@@ -154,7 +154,7 @@ fn an_operator_that_is_down_or_absent_is_named() {
     ns.write("f.json", idle_function("a").to_string());
     let operator = "deployment/candor-operator -n candor-system";
     ns.kubectl(format!("scale {operator} --replicas=0").split(' ')).ok();
-    ns.wait_until_gone("pods -n candor-system");
+    ns.wait_until_gone("pods -n candor-system -lapp.kubernetes.io/name=candor-operator");
     candor(&ns, "deploy f.json --timeout 1s")
         .fails(2, &["has not looked at it", "the operator has no ready pod"]);
     ns.kubectl(format!("delete {operator}").split(' ')).ok();

@@ -80,6 +80,9 @@ def network(name: str, count: int, megabits: int | None) -> Iterator[list[Host]]
             output_of([require("ip"), "netns", "add", namespace])
             cleanup.callback(output_of, [require("ip"), "netns", "delete", namespace])
         _batch("ip", switch, ["link add switch up type bridge"])
+        # Where br_netfilter is loaded, even an empty firewall costs time for each packet.
+        no_filter = [require("sysctl"), "--ignore", "net.bridge.bridge-nf-call-iptables=0"]
+        output_of([require("ip"), "netns", "exec", switch, *no_filter])
         for host in hosts:
             cleanup.callback(host.kill)
             _plug_in(host, switch, hosts, megabits)

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use candor_manifest::{Document, Loaded, Options, Reader, Template};
 
-use crate::cluster::{Cluster, Server, server_of};
+use crate::cluster::{Cluster, Server, parse_name, server_of};
 use crate::delivery::Kept;
 use crate::failure::Failure;
 
@@ -22,6 +22,10 @@ pub(crate) struct Input {
     /// A file of KEY=VALUE lines, which -p overrides; may be repeated
     #[arg(long = "param-file", value_name = "FILE")]
     parameter_files: Vec<PathBuf>,
+
+    /// Gives a Route without a host NAME-NAMESPACE.DOMAIN [default: localhost]
+    #[arg(long, value_name = "DOMAIN", env = "CANDOR_ROUTE_DOMAIN", hide_env_values = true, value_parser = domain)]
+    route_domain: Option<String>,
 }
 
 /// The input as it suits one cluster.
@@ -59,6 +63,7 @@ impl Input {
                     options.native_groups.insert(group.to_owned());
                 }
             }
+            options.namespace = Some(client.default_namespace().to_owned());
             kept = Kept::find(&client, &loaded.templates).await?;
             options.kept_values = kept.iter().map(Kept::values).collect();
             loaded = load(&options)?;
@@ -77,6 +82,7 @@ impl Input {
             parameters: self.parameters.iter().cloned().collect(),
             parameter_files: self.parameter_files.clone(),
             environment,
+            route_domain: self.route_domain.clone().filter(|domain| !domain.is_empty()),
             ..Options::default()
         }
     }
@@ -94,4 +100,12 @@ fn parameter(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) =
         text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("write it as KEY=VALUE")?;
     Ok((key.to_owned(), value.to_owned()))
+}
+
+/// Takes it as a DNS record has it too, such as `*.Apps.example.com.`. Empty means unset.
+fn domain(text: &str) -> Result<String, &'static str> {
+    let domain = text.trim_start_matches("*.").trim_matches('.').to_ascii_lowercase();
+    let is_label = |label: &str| parse_name(label).is_ok() && !label.ends_with('-');
+    let is_valid = text.is_empty() || domain.split('.').all(is_label);
+    is_valid.then_some(domain).ok_or("write a domain such as apps.example.com")
 }

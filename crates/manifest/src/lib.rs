@@ -40,6 +40,10 @@ pub struct Options {
     pub native_groups: BTreeSet<String>,
     /// For each of [`Loaded::templates`], values to use instead of generating new ones.
     pub kept_values: Vec<BTreeMap<String, String>>,
+    /// A Route without a host of its own gets one in this domain.
+    pub route_domain: Option<String>,
+    /// Where objects that name no namespace will go, if that is known. It is part of such a host.
+    pub namespace: Option<String>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -196,7 +196,8 @@ impl<'a> Loader<'a> {
 
     /// Takes in an object, or what stands for it on a cluster other than OpenShift.
     fn adapt(&mut self, node: &Node, source: &Rc<Source>) -> Vec<yaml::Mistake> {
-        if let Some(problem) = export::left_to_its_owner(node) {
+        if let Some(problem) = export::left_to_its_owner(node).or_else(|| openshift::misspelt(node))
+        {
             return vec![node.place(problem)];
         }
         let idle = openshift::idle_annotations(node).filter(|(group, _)| self.lacks(group));
@@ -292,7 +293,8 @@ impl<'a> Loader<'a> {
 
     fn translate_routes(&mut self) {
         for (route, source) in std::mem::take(&mut self.routes) {
-            let (objects, problems) = openshift::route::translate(&route, &self.loaded.documents);
+            let (objects, problems) =
+                openshift::route::translate(&route, &self.loaded.documents, &self.options);
             let mut mistakes: Vec<_> = problems.into_iter().map(|it| route.place(it)).collect();
             mistakes.extend(objects.iter().flat_map(|object| self.object(object, &source, None)));
             let diagnose = |(span, problem)| source.diagnose(span, problem);

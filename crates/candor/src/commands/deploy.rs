@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use candor_manifest::ship_models;
+use candor_manifest::{Document, ship_models};
 
 use crate::cluster::Cluster;
 use crate::delivery::{self, Ending, Plan};
 use crate::failure::Failure;
 use crate::format::Format;
 use crate::input::{Fitted, Input};
+use crate::output;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -43,6 +44,7 @@ impl Deploy {
             .iter()
             .filter_map(|document| document.served.as_ref())
             .try_for_each(delivery::check_size)?;
+        let routes: Vec<_> = documents.iter().filter_map(route).collect();
         let plan = Plan::new(documents, self.cluster.namespace.as_deref())?;
         let ending = Ending { timeout: self.timeout, format: self.output };
         let client = self.cluster.connect().await?;
@@ -50,7 +52,17 @@ impl Deploy {
             kept.check_replacement(&client, template, &plan).await?;
         }
         delivery::deliver(&client, &plan, ending).await?;
+        routes.iter().for_each(output::progress);
         templates.iter().for_each(|(template, kept)| kept.announce(template));
         Ok(())
     }
+}
+
+/// Where an Ingress is called, which for a Route may be written nowhere in the input.
+fn route(Document { value, .. }: &Document) -> Option<String> {
+    let name = value["metadata"]["name"].as_str().filter(|_| value["kind"] == "Ingress")?;
+    let rule = &value["spec"]["rules"][0];
+    let (host, path) = (rule["host"].as_str()?, rule["http"]["paths"][0]["path"].as_str()?);
+    let scheme = if value["spec"]["tls"][0].is_null() { "http" } else { "https" };
+    Some(format!("ingress/{name} is for {scheme}://{host}{path}"))
 }

@@ -58,7 +58,9 @@ pub(super) async fn wait(
             Some(update) = updates.next() => match update {
                 Update::State(index, state) => {
                     last_error = None;
-                    if let Some(entry) = tracker.observe(index, state.clone()) {
+                    let before = tracker.entries()[index].state.as_ref().map(State::summary);
+                    let news = tracker.observe(index, state.clone());
+                    if let Some(entry) = news.filter(|_| before != Some(state.summary())) {
                         progress.note(&entry.applied, &state);
                     }
                 }

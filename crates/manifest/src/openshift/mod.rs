@@ -5,7 +5,7 @@ pub(crate) mod route;
 
 use std::borrow::Cow;
 
-use candor_api::{FieldPath, Problem};
+use candor_api::{FieldPath, Problem, quoted};
 
 use crate::node::Node;
 
@@ -97,6 +97,17 @@ pub(crate) fn recognise(object: &Node) -> Option<Recognised<'_>> {
         _ => return None,
     }
     Some(Recognised { object, group, fate })
+}
+
+/// A kind such as `template` would otherwise pass for one that some other controller serves.
+pub(crate) fn misspelt(object: &Node) -> Option<Problem> {
+    let (written, version) = (object.text_of("kind")?, object.text_of("apiVersion")?);
+    let letters = written.trim_matches(|c: char| !c.is_alphanumeric());
+    let groups =
+        KINDS.iter().filter(|it| version == "v1" || version.strip_suffix("/v1") == Some(it.0));
+    let meant = groups.flat_map(|it| it.1).find(|kind| kind.eq_ignore_ascii_case(letters))?;
+    let problem = Problem::error("kind", format!("there is no kind {}", quoted(written)));
+    (*meant != written).then(|| problem.hint(format!("did you mean `{meant}`?")))
 }
 
 pub(crate) fn skipped(object: &Node, hint: &str) -> Problem {

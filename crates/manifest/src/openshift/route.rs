@@ -4,8 +4,8 @@ use candor_api::{FieldPath, Problem, quoted};
 use serde_json::{Value, json};
 
 use super::idle_annotation;
-use crate::Document;
 use crate::node::Node;
+use crate::{Document, Options};
 
 const KEYS: [&str; 9] = [
     "host",
@@ -18,17 +18,26 @@ const KEYS: [&str; 9] = [
     "wildcardPolicy",
     "httpHeaders",
 ];
+const HOST: &str = "spec.host";
 const HOST_GENERATED: &str = "openshift.io/host.generated";
 const ALLOW_LISTS: [&str; 2] =
     ["haproxy.router.openshift.io/ip_whitelist", "haproxy.router.openshift.io/ip_allowlist"];
 const OWN_INGRESS: &str = "write an Ingress with your ingress controller's annotation for that";
+const OWN_DOMAIN: &str = "pass `--route-domain` with a domain that leads to your ingress controller, or write `spec.host`";
 const DEFAULT_WEIGHT: i64 = 100;
+/// No one else can own a name in it, and browsers find a local cluster by it.
+const DEFAULT_DOMAIN: &str = "localhost";
+const LONGEST_LABEL: usize = 63;
 
 /// The Ingress, and a Secret if the Route holds a key. `others` are searched for its Service.
-pub(crate) fn translate(node: &Node, others: &[Document]) -> (Vec<Node>, Vec<Problem>) {
+pub(crate) fn translate(
+    node: &Node,
+    others: &[Document],
+    options: &Options,
+) -> (Vec<Node>, Vec<Problem>) {
     let mut json = node.to_json();
     crate::export::drop_server_fields(&mut json);
-    let mut route = Route { json: &json, warnings: Vec::new() };
+    let mut route = Route { json: &json, options, warnings: Vec::new() };
     match route.objects(others) {
         Ok(objects) => {
             let unknown = node.get("spec").map(|spec| spec.unknown_keys(&"spec".into(), &KEYS));
@@ -41,6 +50,7 @@ pub(crate) fn translate(node: &Node, others: &[Document]) -> (Vec<Node>, Vec<Pro
 
 struct Route<'a> {
     json: &'a Value,
+    options: &'a Options,
     warnings: Vec<Problem>,
 }
 
@@ -68,16 +78,13 @@ impl<'a> Route<'a> {
         let backend = json!({"service": {"name": service, "port": self.port(service, others)?}});
         let path = self.text("spec.path").unwrap_or("/");
         let paths = json!([{"path": path, "pathType": "Prefix", "backend": backend}]);
+        let host = self.host(name);
         let mut ingress = json!({
             "apiVersion": "networking.k8s.io/v1",
             "kind": "Ingress",
             "metadata": self.metadata(),
-            "spec": {"rules": [{"http": {"paths": paths}}]},
+            "spec": {"rules": [{"host": host, "http": {"paths": paths}}]},
         });
-        let host = self.host();
-        if let Some(host) = &host {
-            ingress["spec"]["rules"][0]["host"] = host.as_str().into();
-        }
         if !self.at("spec.httpHeaders").is_null() {
             self.warn("spec.httpHeaders", "an Ingress cannot change headers", OWN_INGRESS);
         }
@@ -86,12 +93,13 @@ impl<'a> Route<'a> {
         }
         let secret = self.secret(name)?;
         let own = secret.as_ref().and_then(|secret| secret["metadata"]["name"].as_str());
-        self.secure(&mut ingress, host, own.or(self.text("spec.tls.externalCertificate.name")));
+        self.secure(&mut ingress, &host, own.or(self.text("spec.tls.externalCertificate.name")));
         Ok([ingress].into_iter().chain(secret).collect())
     }
 
     fn check_types(&self) -> Result<(), Problem> {
-        let texts = ["spec.host", "spec.path"].map(|at| (at, self.at(at).is_string(), "a string"));
+        let texts = [HOST, "spec.subdomain", "spec.path"]
+            .map(|at| (at, self.at(at).is_string(), "a string"));
         let maps = ["metadata.annotations", "spec.port", "spec.tls"];
         let maps = maps.map(|at| (at, self.at(at).is_object(), "a map"));
         match texts.into_iter().chain(maps).find(|(at, fits, _)| !fits && !self.at(at).is_null()) {
@@ -184,20 +192,42 @@ impl<'a> Route<'a> {
         service.and_then(|it| it["spec"]["ports"].as_array()).map(Vec::as_slice).unwrap_or_default()
     }
 
-    fn host(&mut self) -> Option<String> {
-        const PATH: &str = "spec.host";
-        let Some(host) = self.text(PATH) else {
-            let message = "the Route has no host, so its Ingress answers for every host";
-            self.warn(PATH, message, "set `spec.host`: only OpenShift makes one up");
-            return None;
+    /// Always one, since an Ingress without a host would take the calls meant for every other.
+    fn host(&mut self, name: &str) -> String {
+        let is_generated = self.at("metadata.annotations")[HOST_GENERATED] == "true";
+        let is_replaced = is_generated && self.options.route_domain.is_some();
+        let Some(host) = self.text(HOST).filter(|_| !is_replaced) else {
+            return self.made_up_host(name);
         };
-        if self.at("metadata.annotations")[HOST_GENERATED] == "true" {
+        if is_generated {
             let message = "this host was made up by the cluster that the Route came from";
-            self.warn(PATH, message, "write a name that leads to this cluster");
+            self.warn(HOST, message, OWN_DOMAIN);
         }
         let is_wild = self.text("spec.wildcardPolicy") == Some("Subdomain");
         let parent = host.split_once('.').filter(|_| is_wild);
-        Some(parent.map_or_else(|| host.to_owned(), |(_, parent)| format!("*.{parent}")))
+        parent.map_or_else(|| host.to_owned(), |(_, parent)| format!("*.{parent}"))
+    }
+
+    /// As on OpenShift: `SUBDOMAIN.DOMAIN`, or else `NAME-NAMESPACE.DOMAIN`.
+    fn made_up_host(&mut self, name: &str) -> String {
+        let Options { namespace, route_domain, .. } = self.options;
+        let namespace = self.text("metadata.namespace").or(namespace.as_deref());
+        let own = Vec::from_iter([name].into_iter().chain(namespace)).join("-").replace('.', "-");
+        let first = self.text("spec.subdomain").unwrap_or(&own);
+        let host = format!("{first}.{}", route_domain.as_deref().unwrap_or(DEFAULT_DOMAIN));
+        if route_domain.is_none() {
+            self.warn(
+                HOST,
+                &format!("the Route has no host, so it gets {}", quoted(&host)),
+                OWN_DOMAIN,
+            );
+        } else if first.split('.').any(|label| label.len() > LONGEST_LABEL) {
+            let message = format!(
+                "DNS allows {LONGEST_LABEL} characters between dots, and this Route's host gets more"
+            );
+            self.warn(HOST, &message, "set `spec.host`, or a shorter `spec.subdomain`");
+        }
+        host
     }
 
     /// Without the annotations of OpenShift's router.
@@ -240,12 +270,9 @@ impl<'a> Route<'a> {
         })))
     }
 
-    fn secure(&mut self, ingress: &mut Value, host: Option<String>, secret: Option<&str>) {
+    fn secure(&mut self, ingress: &mut Value, host: &str, secret: Option<&str>) {
         const POLICY: &str = "spec.tls.insecureEdgeTerminationPolicy";
-        let mut tls = json!({});
-        if let Some(host) = host {
-            tls["hosts"] = json!([host]);
-        }
+        let mut tls = json!({"hosts": [host]});
         if let Some(secret) = secret {
             tls["secretName"] = secret.into();
         }

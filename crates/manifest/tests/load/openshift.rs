@@ -46,6 +46,45 @@ fn a_route_becomes_an_ingress_to_the_services_port() {
 }
 
 #[test]
+fn a_route_without_a_host_gets_one_of_its_own() {
+    let generated = route("host: a.old").replace("{}", "{openshift.io/host.generated: 'true'}");
+    let placed = route("").replace("name: shop", "name: shop.v2, namespace: own");
+    let long = route("").replace("name: shop", &format!("name: {}", "a".repeat(61)));
+    for (input, domain, host, warnings) in [
+        (route("host: ''"), None, "shop-ns.localhost", 1),
+        (route("wildcardPolicy: Subdomain"), Some("apps.test"), "shop-ns.apps.test", 0),
+        (route("subdomain: buy"), Some("apps.test"), "buy.apps.test", 0),
+        (route("host: a.b, subdomain: buy"), Some("apps.test"), "a.b", 0),
+        (placed, Some("apps.test"), "shop-v2-own.apps.test", 0),
+        (long, Some("apps.test"), "aaa-ns.apps.test", 1),
+        (generated.clone(), Some("apps.test"), "shop-ns.apps.test", 0),
+        (generated, None, "a.old", 1),
+    ] {
+        let home = folder(&[("a.yaml", &input)]);
+        let (route_domain, namespace) = (domain.map(String::from), Some("ns".to_owned()));
+        let options = Options { route_domain, namespace, ..Options::default() };
+        let loaded = load(&[home.path().to_owned()], &options).unwrap();
+        let given = loaded.documents[1].value["spec"]["rules"][0]["host"].as_str().unwrap();
+        assert_eq!(
+            (given.trim_start_matches(&"a".repeat(58)), loaded.diagnostics.len()),
+            (host, warnings),
+            "{input}"
+        );
+    }
+}
+
+#[test]
+fn a_misspelt_kind_is_not_passed_on_as_a_strangers() {
+    let object = |head: &str| format!("apiVersion: {head}\nmetadata: {{name: a}}");
+    assert_one_finding([
+        (object("template.openshift.io/v1\nkind: template"), "did you mean `Template`?"),
+        (object("v1\nkind: ROUTE."), "did you mean `Route`?"),
+        (object("v1\nkind: Deploymentconfig"), "did you mean `DeploymentConfig`?"),
+    ]);
+    assert_eq!(findings(&load_text(object("example.com/v1\nkind: ROUTE"))), [""; 0]);
+}
+
+#[test]
 fn edge_tls_keeps_its_certificate_and_closes_plain_http() {
     let tls = "tls: {termination: edge, certificate: C, caCertificate: CA, key: hunter2}";
     let loaded = load_text(route(&format!("host: a.b, colour: red, {tls}")));

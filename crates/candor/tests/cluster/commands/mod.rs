@@ -6,6 +6,7 @@ mod failures;
 mod kubeless;
 mod logs;
 mod models;
+mod routes;
 mod templates;
 
 use serde_json::{Value, json};

@@ -81,7 +81,7 @@ def network(name: str, count: int, megabits: int | None) -> Iterator[list[Host]]
             cleanup.callback(output_of, [require("ip"), "netns", "delete", namespace])
         _batch("ip", switch, ["link add switch up type bridge"])
         # Where br_netfilter is loaded, even an empty firewall costs time for each packet.
-        no_filter = [require("sysctl"), "--ignore", "net.bridge.bridge-nf-call-iptables=0"]
+        no_filter: Command = [require("sysctl"), "--ignore", "net.bridge.bridge-nf-call-iptables=0"]
         output_of([require("ip"), "netns", "exec", switch, *no_filter])
         for host in hosts:
             cleanup.callback(host.kill)

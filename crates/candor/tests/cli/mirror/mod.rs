@@ -1,5 +1,6 @@
 //! `candor mirror` between real sockets. Each node has a loopback address of its own.
-#![cfg(all(test, target_os = "linux"))]
+#![cfg(test)]
+#![cfg(target_os = "linux")]
 
 mod access;
 mod relay;

@@ -34,11 +34,24 @@ impl Disk {
     }
 
     pub(super) fn read(&self, file: &Path) -> Result<Option<String>, Fault> {
+        self.refuse_blind_link(file)?;
         if_present(fs::read_to_string(self.mounted(file))).map_err(failed("read", file))
+    }
+
+    /// A link that leads nowhere in this container may lead somewhere on the node, so what lies
+    /// behind it must not be taken for absent.
+    fn refuse_blind_link(&self, path: &Path) -> Result<(), Fault> {
+        let is_blind = |path: &&Path| self.is_link(path) && !self.mounted(path).exists();
+        let Some(link) = path.ancestors().find(is_blind) else { return Ok(()) };
+        Err(Fault::new(
+            format!("{} is a symbolic link that Candor cannot follow", link.display()),
+            "put what it leads to in its place, or make it a relative link within /etc",
+        ))
     }
 
     /// Sorted by name. None if there is no such folder.
     pub(super) fn list(&self, folder: &Path) -> Result<Option<Vec<PathBuf>>, Fault> {
+        self.refuse_blind_link(folder)?;
         let list = || {
             let entries = fs::read_dir(self.mounted(folder))?;
             let paths = entries.map(|entry| Ok(folder.join(entry?.file_name())));
@@ -81,7 +94,8 @@ impl Disk {
         claim().map_err(failed("lock", folder))
     }
 
-    /// The file gets the owner and mode of `like`, as it may repeat a password from there.
+    /// The file gets the owner and mode of `like`, as it may repeat a password from there. A new
+    /// folder gets the mode of the one that holds `like`.
     pub(super) fn write(&self, file: &Path, text: &str, like: &Path) -> Result<(), Fault> {
         let create = |path: &Path| {
             let mut created = File::create(path)?;
@@ -102,6 +116,9 @@ impl Disk {
             // Even an empty folder would hide `_default`, so it appears with its file.
             let passing = folder.with_file_name(PASSING);
             fs::create_dir_all(&passing)?;
+            if let Some(like) = if_present(self.mounted(like).with_file_name("").metadata())? {
+                fs::set_permissions(&passing, like.permissions())?;
+            }
             create(&passing.join(file.file_name().unwrap_or_default()))?;
             fs::rename(passing, folder)
         };

@@ -227,8 +227,24 @@ mod tests {
         let (root, disk) = Disk::with(&[("/c/d/_default/hosts.toml", "[header]\nkey = 'k'")]);
         let file = |folder: &str| root.path().join("c/d").join(folder).join(FILE);
         std::fs::set_permissions(file(DEFAULT), PermissionsExt::from_mode(0o600)).unwrap();
+        let folder = |name: &str| file(name).with_file_name("");
+        std::fs::set_permissions(folder(DEFAULT), PermissionsExt::from_mode(0o700)).unwrap();
         routes(&["a"]).enact(&disk).unwrap();
-        assert_eq!(file("a").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+        let mode = |path: PathBuf| path.metadata().unwrap().permissions().mode() & 0o777;
+        assert_eq!([file("a"), folder("a")].map(mode), [0o600, 0o700]);
+    }
+
+    #[test]
+    fn hosts_behind_a_link_that_only_the_node_can_follow_are_not_hidden() {
+        for link in ["c/d/_default", "c/d/_default/hosts.toml", "docker"] {
+            let (root, disk) = Disk::with(&[("/c/d/", "")]);
+            let path = root.path().join(link);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            symlink("/only/on/the/node", path).unwrap();
+            let fault = routes(&["a"]).enact(&disk).unwrap_err();
+            assert!(fault.summary.starts_with(&format!("/{link} is a symbolic link")), "{fault}");
+            assert_eq!(disk.list("/c/d/a".as_ref()).unwrap(), None);
+        }
     }
 
     #[test]

@@ -11,6 +11,7 @@ mod names;
 mod problem;
 mod quantity;
 pub mod rollout;
+pub mod scaling;
 mod schedule;
 mod schema;
 mod settings;

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use crate::context::Context;
 use crate::key::{Key, Resource, items, text};
+use crate::kinds::scaling::is_on_demand;
 use crate::plan::Cause;
 use crate::status::Health;
 
@@ -51,7 +52,7 @@ fn awaited(deployment: &Value) -> Option<String> {
         (text(deployment, "/metadata/name"), deployment["spec"]["replicas"].as_i64().unwrap_or(1));
     let (all, updated, available) =
         (count("replicas"), count("updatedReplicas"), count("availableReplicas"));
-    let waiting = if wanted == 0 && all == 0 {
+    let waiting = if wanted == 0 && (all == 0 || is_on_demand(deployment)) {
         return None;
     } else if !is_observed(deployment) {
         "Kubernetes to take up the change".to_owned()

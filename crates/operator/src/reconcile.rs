@@ -102,6 +102,7 @@ async fn plan(context: &Context, settings: &Settings, key: &Key, parent: &Value)
             Plan { obstacle: Some(cause), ..planner.plan(&world) }
         }
     };
+    kinds::scaling::share_replicas(&mut plan, |key| context.cache().get(key).map(|it| it.object));
     plan.warnings.extend(warnings.iter().map(ToString::to_string));
     plan
 }
@@ -211,7 +212,7 @@ async fn report(
     let is_unchanged = |field: &str| status[field] == earlier[field];
     let mut fields =
         status.as_object().into_iter().flat_map(|status| status.keys().map(String::as_str));
-    if fields.all(is_unchanged) && is_unchanged("warnings") {
+    if fields.all(is_unchanged) && ["warnings", "asleep"].into_iter().all(is_unchanged) {
         return Ok(());
     }
     let object = json!({

@@ -45,7 +45,8 @@ pub(crate) async fn follow(context: &Context, resource: Resource) {
         plural: plural.into(),
     };
     let mut config = Config::default().page_size(PAGE);
-    if !resource.is_served() && resource != Resource::LIMIT_RANGE {
+    // Anyone's autoscaler may conflict with scaling on demand.
+    if !resource.is_served() && ![Resource::LIMIT_RANGE, Resource::AUTOSCALER].contains(&resource) {
         config = config.labels(MANAGED_LABEL);
     }
     let mut events = pin!(watcher(

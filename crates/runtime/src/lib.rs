@@ -9,6 +9,7 @@ mod grpc;
 mod htpasswd;
 mod launcher;
 mod linger;
+mod load;
 pub mod local;
 mod log;
 mod metrics;

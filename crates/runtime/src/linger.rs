@@ -9,6 +9,7 @@ use futures::future::join_all;
 use http::{HeaderValue, Version, header};
 use tokio::net::TcpListener;
 
+use crate::load::Counter;
 use crate::log::Log;
 use crate::server::{self, Request, Responder, Response};
 
@@ -25,7 +26,9 @@ impl<S: Future<Output = ()>> Serving<S> {
     /// Serves until `linger` after `stop`, and then until the last call has its answer.
     pub(crate) async fn run(self, responder: Arc<impl Responder>) {
         let Self { listeners, stop, linger, log } = self;
-        let front = Arc::new(Lingering { responder, is_leaving: AtomicBool::new(false) });
+        let (reporter, counter) = Counter::if_asked_for(&log).unzip();
+        let is_leaving = AtomicBool::new(false);
+        let front = Arc::new(Lingering { responder, is_leaving, counter: counter.clone() });
         let stop = async {
             stop.await;
             front.is_leaving.store(true, Ordering::Relaxed);
@@ -34,7 +37,9 @@ impl<S: Future<Output = ()>> Serving<S> {
         }
         .shared();
         let serve = |listener| server::serve(listener, Arc::clone(&front), &log, stop.clone());
-        join_all(listeners.into_iter().map(serve)).await;
+        let report = |(listener, counter)| server::serve(listener, counter, &log, stop.clone());
+        let reports = join_all(reporter.zip(counter).map(report));
+        tokio::join!(join_all(listeners.into_iter().map(serve)), reports);
     }
 }
 
@@ -42,6 +47,7 @@ impl<S: Future<Output = ()>> Serving<S> {
 struct Lingering<R> {
     responder: Arc<R>,
     is_leaving: AtomicBool,
+    counter: Option<Arc<Counter>>,
 }
 
 impl<R: Responder> Responder for Lingering<R> {
@@ -49,6 +55,8 @@ impl<R: Responder> Responder for Lingering<R> {
 
     async fn respond(&self, request: Request, peer: &str) -> Response {
         let is_http2 = request.version() == Version::HTTP_2;
+        let is_call = |_: &_| R::ROUTES.is_call(request.method().as_str(), request.uri().path());
+        let _in_flight = self.counter.as_deref().filter(is_call).map(Counter::begin);
         let mut response = self.responder.respond(request, peer).await;
         if !is_http2 && self.is_leaving.load(Ordering::Relaxed) {
             response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));

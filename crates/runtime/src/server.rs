@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use candor_api::scaling::Routes;
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, StatusCode};
 use http_body_util::Full;
@@ -37,6 +38,8 @@ const STREAMS: u32 = 1024;
 pub(crate) trait Responder: Send + Sync + 'static {
     /// Whether a connection may open with HTTP/2, as those of gRPC do.
     const SPEAKS_HTTP2: bool = false;
+    /// By which to tell calls from probes.
+    const ROUTES: Routes = Routes::Function;
 
     /// `peer` is the caller's IP address.
     fn respond(&self, request: Request, peer: &str) -> impl Future<Output = Response> + Send;

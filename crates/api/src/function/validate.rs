@@ -1,9 +1,11 @@
 //! The rules of a Function that go beyond types.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::Value;
 
 use super::{ContentError, FunctionSpec, LONGEST_TIMEOUT, Runtime, parse_timeout};
 use crate::decode::{Spec, missing};
+use crate::scaling::{self, Scaling};
 use crate::{FieldPath, Problem, Quantity, names, quoted};
 
 impl Spec for FunctionSpec {
@@ -20,9 +22,43 @@ impl Spec for FunctionSpec {
         self.check_ports(problems);
         problems.extend(self.check_autoscaler());
     }
+
+    fn validate_with(&self, metadata: &ObjectMeta, problems: &mut Vec<Problem>) {
+        let Some(annotations) = &metadata.annotations else { return };
+        if let Some(scaling) = Scaling::read(&[(&"metadata".into(), annotations)], problems) {
+            self.check_scaling(scaling, problems);
+        }
+    }
 }
 
 impl FunctionSpec {
+    /// Kubeless's command line writes an empty autoscaler into every function.
+    pub fn has_autoscaler(&self) -> bool {
+        self.horizontal_pod_autoscaler.as_ref().is_some_and(|written| {
+            let is_set = |key| !written["spec"][key].is_null() && written["spec"][key] != 0;
+            ["maxReplicas", "minReplicas", "metrics"].into_iter().any(is_set)
+        })
+    }
+
+    fn check_scaling(&self, scaling: Scaling, problems: &mut Vec<Problem>) {
+        if self.has_autoscaler() {
+            problems.push(scaling::beside_autoscaler("spec.horizontalPodAutoscaler".into()));
+        }
+        if self.deployment.as_ref().is_some_and(|it| !it["spec"]["replicas"].is_null()) {
+            problems.push(scaling::beside_replicas("spec.deployment.spec.replicas".into()));
+        }
+        let is_headless = self.service.as_ref().is_some_and(|it| it["clusterIP"] == "None");
+        if is_headless && scaling.min_replicas == 0 {
+            problems.push(scaling::headless("spec.service.clusterIP".into()));
+        }
+        if self.image().is_some() {
+            let path = FieldPath::from("spec.deployment.spec.template.spec.containers").index(0);
+            let message = "Candor cannot count the calls to an image of your own";
+            let hint = "use an autoscaler in place of the candor.run annotations for scaling";
+            problems.push(Problem::error(path.key("image"), message).hint(hint));
+        }
+    }
+
     fn check_runtime(&self) -> Option<Problem> {
         const PATH: &str = "spec.runtime";
         const HINT: &str = "name a Python or Node runtime, such as python3.12 or nodejs22";

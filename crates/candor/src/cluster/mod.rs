@@ -4,6 +4,7 @@ mod groups;
 mod poll;
 mod proxy;
 mod refusal;
+pub(crate) mod sleepers;
 mod state;
 mod stream;
 mod target;

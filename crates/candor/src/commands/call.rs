@@ -14,13 +14,15 @@ use kube::api::{DynamicObject, ListParams};
 use kube::{Api, Client, ResourceExt};
 use tokio::time::{Instant, sleep};
 
-use crate::cluster::{self, Cluster, Phase, State, Target, failed};
+use crate::cluster::{self, Cluster, Phase, State, Target, failed, sleepers};
 use crate::failure::Failure;
 use crate::output;
 
 const MAX_DATA: u64 = 100 << 20;
 /// How long a Service's endpoints may lag behind a ready status.
 const ENDPOINT_LAG: Duration = Duration::from_secs(5);
+/// As long as the activator would hold the call.
+const WAKING: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -132,15 +134,28 @@ async fn send(
         }
         _ => Route::to_function(&target, &object, body.as_deref().unwrap_or_default()),
     };
-    let deadline = Instant::now() + ENDPOINT_LAG;
+    let started = Instant::now();
     loop {
         let attempt = attempt(client, &route, body.clone()).await;
         if let Some(response) = attempt.map_err(|error| failed(format!("call {target}"), &error))? {
             return Ok(response);
         }
-        let state = State::of(&target.get(client).await?);
+        let object = target.get(client).await?;
+        let is_asleep = object.data["status"]["asleep"].as_bool();
+        // The proxy reads a Service's Endpoints, which never lead to the activator.
+        if is_asleep == Some(true) {
+            let is_child = |it: &DynamicObject| {
+                cluster::children(&object).any(|child| child == ("Deployment", &it.name_any()))
+            };
+            sleepers::wake(client, Some(client.default_namespace()), is_child).await?;
+        }
+        let state = State::of(&object);
         let cause = match state.phase {
-            Phase::Ready if Instant::now() < deadline => {
+            Phase::Ready | Phase::Progressing if is_asleep.is_some() && started.elapsed() < WAKING => {
+                sleep(Duration::from_millis(100)).await;
+                continue;
+            }
+            Phase::Ready if started.elapsed() < ENDPOINT_LAG => {
                 sleep(Duration::from_millis(20)).await;
                 continue;
             }

@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
-use crate::cluster::{self, Cluster, State, Target};
+use crate::cluster::{self, Cluster, Phase, State, Target};
 use crate::failure::Failure;
 use crate::format::{self, Format};
 
@@ -88,7 +88,7 @@ fn row((kind, object): (Kind, &DynamicObject)) -> Vec<String> {
     vec![
         object.namespace().unwrap_or_default(),
         Target::new(kind, &object.name_any()).to_string(),
-        state.phase.to_string(),
+        word(&state, object),
         status["replicas"].as_i64().map(|all| format!("{ready}/{all}")).unwrap_or_default(),
         format::age(&object.metadata),
         match kind {
@@ -103,8 +103,18 @@ fn row((kind, object): (Kind, &DynamicObject)) -> Vec<String> {
     ]
 }
 
+/// To every other command, a sleeping workload is ready.
+fn word(state: &State, object: &DynamicObject) -> String {
+    match state.phase {
+        Phase::Ready if object.data["status"]["asleep"] == true => "asleep".to_owned(),
+        phase => phase.to_string(),
+    }
+}
+
 fn summary((kind, object): (Kind, &DynamicObject)) -> Value {
-    let mut summary = json!(State::of(object));
+    let state = State::of(object);
+    let mut summary = json!(state);
+    summary["state"] = word(&state, object).into();
     summary["kind"] = kind.names().kind.into();
     summary["namespace"] = object.namespace().into();
     summary["name"] = object.name_any().into();

@@ -1,6 +1,7 @@
 //! One module for each command.
 
 mod about;
+mod activator;
 mod call;
 mod check;
 mod delete;
@@ -88,6 +89,9 @@ pub(crate) enum Command {
     /// What keeps installed dependencies on the cluster
     #[command(hide = true)]
     Store(store::Store),
+    /// What scales workloads on demand on the cluster
+    #[command(hide = true)]
+    Activator(activator::Activator),
 }
 
 impl Command {
@@ -96,6 +100,7 @@ impl Command {
             Self::Init(init) => init.run(),
             Self::Pod(pod) => pod.run().await,
             Self::Operator(operator) => operator.run().await,
+            Self::Activator(activator) => activator.run().await,
             Self::Store(store) => store.run().await,
             Self::Node(node) => node.run().await,
             Self::Run(run) => run.run().await,

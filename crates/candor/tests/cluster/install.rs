@@ -220,7 +220,11 @@ fn each_role_gets_what_it_needs_and_no_more() {
     }
     let operator = "system:serviceaccount:candor-system:candor-operator";
     let store = "system:serviceaccount:candor-system:candor-store";
+    let activator = "system:serviceaccount:candor-system:candor-activator";
     for (user, action, answer) in [
+        (activator, "patch deployments --subresource=scale", "yes"),
+        (activator, "patch deployments", "no"),
+        (activator, "get secrets", "no"),
         (store, "create tokenreviews", "yes"),
         (store, "get secrets", "no"),
         (operator, "create tokenreviews", "no"),

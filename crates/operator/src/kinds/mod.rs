@@ -9,6 +9,7 @@ mod image_stream;
 mod model;
 mod pods;
 mod resources;
+pub(crate) mod scaling;
 mod store;
 mod rollout;
 
@@ -58,7 +59,10 @@ pub(crate) fn describe(
     }
     let deployment = children.iter().find(|child| child["kind"] == Resource::DEPLOYMENT.kind);
     let count = |field: &str| deployment.map(|pods| pods["status"][field].as_i64().unwrap_or(0));
-    let fields = json!({"replicas": count("replicas"), "readyReplicas": count("readyReplicas")});
+    let fields = json!({
+        "replicas": count("replicas"), "readyReplicas": count("readyReplicas"),
+        "asleep": scaling::asleep(children),
+    });
     Description { fields, conditions: Vec::new() }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use candor_api::model::{Graph, Node, Share, Split};
+use candor_api::scaling::Routes;
 use http::{HeaderValue, Method, StatusCode, Version, header};
 use tokio::net::TcpListener;
 
@@ -88,6 +89,7 @@ struct Front<E> {
 
 impl<E: Endpoint> Responder for Front<E> {
     const SPEAKS_HTTP2: bool = true;
+    const ROUTES: Routes = Routes::Model;
 
     async fn respond(&self, request: Request, _peer: &str) -> Response {
         let is_http2 = request.version() == Version::HTTP_2;

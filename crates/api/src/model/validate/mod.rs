@@ -2,6 +2,7 @@
 
 mod ignored;
 mod pods;
+mod scaling;
 mod units;
 
 use std::collections::BTreeSet;
@@ -58,6 +59,7 @@ impl Spec for SeldonDeploymentSpec {
         if let Some(annotations) = &metadata.annotations {
             ignored::annotations(annotations, &"metadata".into(), problems);
         }
+        scaling::check(self, metadata, problems);
         // Mistakes in names would come back as clashes.
         if !problems.iter().any(Problem::is_error) {
             pods::check_clashes(self, metadata.name.as_deref().unwrap_or_default(), problems);

@@ -1,5 +1,6 @@
 //! Every object that makes up an installation.
 
+mod activator;
 mod store;
 
 use std::collections::BTreeMap;
@@ -160,6 +161,7 @@ pub(super) fn all(operator: &Operator) -> Vec<Manifest> {
     all.extend(client_config());
     all.extend(operator_rights(&kinds));
     all.extend(store::all(operator));
+    all.extend(activator::all(operator));
     all.push(deployment(operator));
     all
 }

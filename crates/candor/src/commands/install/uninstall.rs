@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
-use kube::api::DeleteParams;
-use kube::{Client, ResourceExt};
+use candor_activator::MANAGED_BY;
+use candor_api::scaling::LABEL;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::api::{DeleteParams, ListParams};
+use kube::{Api, Client, ResourceExt};
 use tokio::time::{Instant, sleep};
 
 use super::manifests::{self, Manifest, Operator, Stays};
 use super::{is_absent, mirror, refuse_other_namespace, wait};
-use crate::cluster::{Cluster, failed};
+use crate::cluster::{Cluster, failed, sleepers};
 use crate::delivery::parse_duration;
 use crate::failure::Failure;
 use crate::output;
@@ -36,6 +39,9 @@ impl Uninstall {
         let removal = Removal::new(&client, reach, self.timeout);
         let mut deleted = mirror::remove(&removal).await?;
         deleted |= removal.delete_all(&manifests::all(&Operator::default())).await?;
+        if !self.purge {
+            do_without_activator(&client).await?;
+        }
         output::result(match (deleted, self.purge) {
             (false, _) => "Candor is not installed",
             (true, true) => "Candor is uninstalled, with its CRDs, their objects and its settings",
@@ -44,6 +50,23 @@ impl Uninstall {
             }
         })
     }
+}
+
+/// Nothing is left to wake a workload, and another pod may get the activator's address.
+async fn do_without_activator(client: &Client) -> Result<(), Failure> {
+    sleepers::wake(client, None, |_| true).await?;
+    let ours = ListParams::default().labels(&format!("{LABEL},{}={}", MANAGED_BY.0, MANAGED_BY.1));
+    let slices = Api::<EndpointSlice>::all(client.clone()).list_metadata(&ours).await;
+    for slice in slices.map_err(|error| failed("list the activator's endpoints", &error))? {
+        let (namespace, name) = (slice.namespace().unwrap_or_default(), slice.name_any());
+        let api = Api::<EndpointSlice>::namespaced(client.clone(), &namespace);
+        if let Err(error) = api.delete(&name, &DeleteParams::default()).await
+            && !is_absent(&error)
+        {
+            return Err(failed(format!("delete endpointslice/{name} in {namespace}"), &error));
+        }
+    }
+    Ok(())
 }
 
 pub(super) struct Removal<'a> {

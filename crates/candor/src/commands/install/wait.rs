@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::fmt::Debug;
 use std::time::Duration;
 
+use candor_api::scaling::ACTIVATOR;
 use candor_api::store::NAME as STORE;
 use candor_api::{Code, SYSTEM_NAMESPACE};
 use candor_why::{Evidence, Finding, Report, Subject, diagnose};
@@ -27,9 +28,13 @@ use crate::output;
 pub(super) const POLL: Duration = Duration::from_millis(400);
 
 pub(super) async fn until_ready(client: &Client, timeout: Duration) -> Result<(), Failure> {
-    retry_failing_pods(client, SYSTEM_NAMESPACE, &named(&[OPERATOR, STORE])).await?;
+    retry_failing_pods(client, SYSTEM_NAMESPACE, &named(&[OPERATOR, STORE, ACTIVATOR])).await?;
     let started = Instant::now();
-    for (name, what) in [(OPERATOR, "the operator"), (STORE, "the store of dependencies")] {
+    for (name, what) in [
+        (OPERATOR, "the operator"),
+        (STORE, "the store of dependencies"),
+        (ACTIVATOR, "the activator"),
+    ] {
         let look = async || observe(client, name).await.map_err(|error| causes(&error));
         let object = format!("deployment/{name} -n {SYSTEM_NAMESPACE}");
         until(what, &object, started, timeout, look).await?;

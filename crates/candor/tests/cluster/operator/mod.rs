@@ -5,6 +5,7 @@ mod functions;
 mod gateway;
 mod models;
 mod ownership;
+mod scaling;
 mod store;
 mod triggers;
 

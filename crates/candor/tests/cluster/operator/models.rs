@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::http;
 use crate::harness::{Namespace, eventually};
 
-fn model(name: &str, predictors: Value) -> Value {
+pub(super) fn model(name: &str, predictors: Value) -> Value {
     json!({
         "apiVersion": "machinelearning.seldon.io/v1", "kind": "SeldonDeployment",
         "metadata": {"name": name}, "spec": {"predictors": predictors},
@@ -17,7 +17,7 @@ fn model(name: &str, predictors: Value) -> Value {
 }
 
 /// A unit that adds its name to the text that it is sent, after `delay` seconds.
-fn container(name: &str, delay: u32) -> Value {
+pub(super) fn container(name: &str, delay: u32) -> Value {
     let command = ["python", "-c", include_str!("fixtures/unit.py"), &delay.to_string()];
     json!({"name": name, "image": "python:3.12-slim", "command": command})
 }
@@ -27,7 +27,7 @@ fn predictor(name: &str, traffic: u32, delay: u32) -> Value {
     json!({"name": name, "traffic": traffic, "graph": {"name": name, "type": "MODEL"}, "componentSpecs": [pod]})
 }
 
-fn predict(agent: &ureq::Agent, service: &str) -> Result<String, String> {
+pub(super) fn predict(agent: &ureq::Agent, service: &str) -> Result<String, String> {
     let request =
         agent.post(format!("{service}api/v1.0/predictions")).content_type("application/json");
     let mut response = request.send(r#"{"strData": ""}"#).map_err(|error| error.to_string())?;

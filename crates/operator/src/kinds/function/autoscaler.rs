@@ -13,12 +13,10 @@ pub(super) fn plan<'a>(
     warnings: &mut Vec<String>,
 ) -> Option<(&'a str, Value)> {
     let written = function.spec.horizontal_pod_autoscaler.as_ref()?;
-    let spec = map_at(written, "/spec");
-    // Kubeless's command line writes an empty autoscaler into every function.
-    let is_set = |key: &str| !spec[key].is_null() && spec[key] != 0;
-    if !["maxReplicas", "minReplicas", "metrics"].into_iter().any(is_set) {
+    if !function.spec.has_autoscaler() {
         return None;
     }
+    let spec = map_at(written, "/spec");
     let target = text(&spec, "/scaleTargetRef/name");
     if !target.is_empty() && target != function.name() {
         warnings.push(format!(

@@ -3,11 +3,12 @@
 mod autoscaler;
 mod pod;
 
+use candor_api::scaling::Scaling;
 use candor_api::{Code, Function, FunctionSpec};
 use serde_json::{Value, json};
 
 use super::pods::with_derived_defaults;
-use super::{MANAGED_LABEL, inherited, key, resources};
+use super::{MANAGED_LABEL, inherited, key, resources, scaling};
 use crate::json::{fill, map_at, merged, remove};
 use crate::key::{Key, Resource, items};
 use crate::plan::{Cause, Child, Plan, Planner, Wish, World};
@@ -18,7 +19,9 @@ const CONFIG_MAP_LIMIT: usize = 1 << 20;
 
 impl Planner for Function {
     fn reads(&self) -> Vec<Key> {
-        vec![resources::limit_ranges(self.namespace())]
+        let rivals =
+            Scaling::of(&self.metadata.annotations).map(|_| scaling::autoscalers(self.namespace()));
+        [resources::limit_ranges(self.namespace())].into_iter().chain(rivals).collect()
     }
 
     fn plan(&self, world: &World<'_>) -> Plan {
@@ -52,6 +55,16 @@ impl Planner for Function {
                 key: key(resource, &self.metadata, name),
                 wish: Wish::Apply(object),
             });
+        }
+        if let Some(scaling) = Scaling::of(&self.metadata.annotations) {
+            let name = self.name();
+            scaling::Workload {
+                scaling,
+                service: name,
+                deployments: vec![name],
+                entrance: (name, name),
+            }
+            .mark(&mut plan, world);
         }
         plan.status.insert(
             "url".into(),

@@ -12,6 +12,7 @@ use crate::plan::Cause;
 
 /// So that the loss of one node does not cut off every predictor.
 const SPLITTERS: u32 = 2;
+pub(crate) const SPLITTER_LABEL: &str = "candor.run/splits";
 
 fn splitter_name(model: &SeldonDeployment) -> String {
     shortened(format!("{}-split", model.name()), 63)
@@ -57,7 +58,7 @@ impl Draft<'_> {
             }
             _ => {
                 let splitter = splitter_name(model);
-                let selector = json!({"candor.run/splits": splitter});
+                let selector = json!({SPLITTER_LABEL: splitter});
                 let metadata = json!({"annotations": {"prometheus.io/scrape": "true", "prometheus.io/path": "/prometheus"}});
                 let template =
                     json!({"metadata": metadata, "spec": pod::for_splitter(model, self.world)});

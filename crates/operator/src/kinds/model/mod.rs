@@ -11,11 +11,13 @@ use candor_api::model::{
     ComponentSpec, GRPC_PORT, HTTP_PORT, PodLayout, Predictor, PredictorLayout, annotation,
     child_name,
 };
+use candor_api::scaling::Scaling;
 use serde_json::{Value, json};
 
+pub(super) use self::front::SPLITTER_LABEL;
 pub(super) use self::status::describe;
 use super::pods::with_derived_defaults;
-use super::{MANAGED_LABEL, autoscaler, inherited, key, resources, shortened};
+use super::{MANAGED_LABEL, autoscaler, inherited, key, resources, scaling, shortened};
 use crate::json::{map_at, merged};
 use crate::key::{Key, Resource};
 use crate::plan::{Cause, Child, Plan, Planner, Wish, World};
@@ -33,6 +35,9 @@ impl Planner for SeldonDeployment {
     fn reads(&self) -> Vec<Key> {
         let mut reads = front::reads(self);
         reads.push(resources::limit_ranges(self.namespace()));
+        if self.spec.predictors.iter().any(|predictor| scaling_of(self, predictor).is_some()) {
+            reads.push(scaling::autoscalers(self.namespace()));
+        }
         reads
     }
 
@@ -41,8 +46,12 @@ impl Planner for SeldonDeployment {
         let layout = self.layout();
         let planned = layout.iter().try_for_each(|predictor| draft.add_predictor(predictor));
         match planned.and_then(|()| draft.add_front(&layout)) {
-            // A Deployment is named after its containers, so an edit may replace it with another.
-            Ok(()) => Plan { prunes_once_ready: true, ..draft.plan },
+            Ok(()) => {
+                let workloads = layout.iter().filter_map(|predictor| on_demand(self, predictor));
+                workloads.for_each(|workload| workload.mark(&mut draft.plan, world));
+                // A Deployment is named after its containers, so an edit may replace it with another.
+                Plan { prunes_once_ready: true, ..draft.plan }
+            }
             Err(cause) => Plan { obstacle: Some(cause), keeps_others: true, ..Plan::default() },
         }
     }
@@ -200,6 +209,26 @@ impl Draft<'_> {
     fn add_service(&mut self, name: &str, metadata: Value, spec: Value) {
         self.add(Resource::SERVICE, name, json!({"metadata": metadata, "spec": spec}));
     }
+}
+
+fn scaling_of(model: &SeldonDeployment, predictor: &Predictor) -> Option<Scaling> {
+    let levels = [&predictor.annotations, &model.spec.annotations];
+    Scaling::of(levels.into_iter().chain(&model.metadata.annotations))
+}
+
+/// A predictor's Deployments scale as one, since every call may pass through them all.
+fn on_demand<'a>(
+    model: &SeldonDeployment,
+    layout: &'a PredictorLayout<'_>,
+) -> Option<scaling::Workload<'a>> {
+    let deployments =
+        layout.pods.iter().map(|pod| &pod.deployment).chain(&layout.separate_executor);
+    Some(scaling::Workload {
+        scaling: scaling_of(model, layout.predictor)?,
+        service: &layout.service,
+        deployments: deployments.map(String::as_str).collect(),
+        entrance: (entrance_deployment(layout), pod::EXECUTOR),
+    })
 }
 
 /// The Deployment whose pods take a predictor's calls.

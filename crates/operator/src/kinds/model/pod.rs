@@ -12,6 +12,8 @@ use crate::kinds::pods::{add_pull_secret, literal_variable, restricted};
 use crate::kinds::resources::{Role, complete};
 use crate::plan::{Cause, World};
 
+pub(super) const EXECUTOR: &str = "seldon-container-engine";
+
 /// What the units' containers need of their pod.
 #[derive(Default)]
 pub(super) struct Needs {
@@ -108,7 +110,7 @@ fn executor(
     let graph = literal_variable("CANDOR_GRAPH", &json!(graph).to_string());
     let env = unique_by("name", own.env.iter().cloned().chain([graph]));
     let resources = json!(own.resources.as_ref().or(predictor.engine_resources.as_ref()));
-    proxy("seldon-container-engine", "execute", env, map_at(&resources, ""), model, world)
+    proxy(EXECUTOR, "execute", env, map_at(&resources, ""), model, world)
 }
 
 fn proxy(

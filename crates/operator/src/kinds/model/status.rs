@@ -28,6 +28,7 @@ pub(crate) fn describe(health: &Health, is_applied: bool, children: &[Value]) ->
     let first = of_kind(Resource::DEPLOYMENT).next().unwrap_or(&Value::Null);
     let fields = json!({
         "state": state,
+        "asleep": crate::kinds::scaling::asleep(children),
         "description": description,
         "deploymentStatus": by_name(Resource::DEPLOYMENT, |deployment| {
             json!({"replicas": count(deployment, "replicas"), "availableReplicas": count(deployment, "availableReplicas")})

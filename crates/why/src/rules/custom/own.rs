@@ -1,5 +1,6 @@
 //! Candor's own kinds, whose status lists their children and names what only the operator knows.
 
+use candor_api::scaling::ACTIVATOR;
 use candor_api::{Code, Kind, SYSTEM_NAMESPACE};
 
 use crate::inquiry::{Inquiry, Lookup};
@@ -23,7 +24,8 @@ pub(super) fn examine<'a>(ask: &Inquiry<'a>, object: &'a Object) -> Option<Repor
         children.map(|it| Subject::referred(it, object.namespace())).collect();
     related.retain(|child| child.kind != "ConfigMap" && !child.kind.contains('.'));
     related.sort_by_key(|child| child.kind != "Deployment");
-    if let Some(function) = object.at("spec.function-name").as_str() {
+    let selected = object.items("status.functions").iter();
+    for function in selected.chain([object.at("spec.function-name")]).filter_map(|it| it.as_str()) {
         related.insert(0, Subject::new(&id(Kind::Function), object.namespace(), function));
     }
     let related = related.iter().filter_map(|it| ask.lookup(it).found());
@@ -32,6 +34,13 @@ pub(super) fn examine<'a>(ask: &Inquiry<'a>, object: &'a Object) -> Option<Repor
         _ => related.map(|child| ask.examine(child)).collect(),
     };
     if ready.text("status") == "True" {
+        if let Some(finding) = unscaled(ask, object) {
+            return Some(Report::from(finding).and(below));
+        }
+        // Its Services and budgets are in order, and its last pod may still be leaving.
+        if object.is("status.asleep") && below.is_well() {
+            return Some(Report::asleep());
+        }
         return Some(below);
     }
     let Ok(code) = ready.text("reason").parse::<Code>() else {
@@ -52,6 +61,20 @@ pub(super) fn examine<'a>(ask: &Inquiry<'a>, object: &'a Object) -> Option<Repor
         .fix(fix)
         .transient_if(object.condition("Stalled", true).is_none());
     Some(Report::from(finding).and(below))
+}
+
+/// Without the activator, a workload that scales on demand can neither wake nor grow.
+fn unscaled<'a>(ask: &Inquiry<'a>, object: &'a Object) -> Option<Finding> {
+    object.at("status.asleep").as_bool()?;
+    let activator = ask.get("Deployment", SYSTEM_NAMESPACE, ACTIVATOR).found()?;
+    if activator.count("status.readyReplicas") > 0 {
+        return None;
+    }
+    let summary = "it scales on demand, but Candor's activator is not running";
+    let finding = Finding::new(Code::ControllerAbsent, summary)
+        .quote(format!("{activator} in {SYSTEM_NAMESPACE} has no ready pod"))
+        .because(&ask.examine(activator));
+    Some(finding.fix(format!("start it: candor why {}", activator.id.arguments())))
 }
 
 fn unanswered<'a>(ask: &Inquiry<'a>, object: &'a Object) -> Option<Report> {

@@ -1,0 +1,170 @@
+//! Scaling on demand, for the workloads that the operator has labelled.
+//!
+//! `follow` sorts what the watches report into `members` of workloads. For each workload, `steer`
+//! asks its pods for their load, has the pure `scaler` decide, and writes the replicas. While a
+//! Service has no ready pod, an EndpointSlice of ours leads to a `door`, which holds calls until
+//! `rouse` finds a pod that answers or learns why there is none.
+
+mod door;
+mod follow;
+mod members;
+mod pods;
+mod ports;
+mod rouse;
+mod scaler;
+mod server;
+mod slices;
+mod steer;
+mod workload;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use kube::Client;
+use tokio::net::TcpListener;
+use tokio::sync::{Semaphore, watch};
+use tokio::task::AbortHandle;
+use tokio::time::{sleep, timeout};
+
+pub use crate::members::MANAGED_BY;
+use crate::members::{Deployment, Members, Pod, Service, Slice};
+use crate::ports::Ports;
+use crate::server::Server;
+use crate::workload::{Id, Workload};
+
+/// Open once the activator knows of every workload.
+pub const READY_PORT: u16 = 8080;
+const MOST_CONNECTIONS: u32 = 16_384;
+const MOST_CALLS: usize = 10_000;
+/// How long it waits for a successor to take over its endpoints.
+const HANDOVER: Duration = Duration::from_secs(20);
+/// Proxies learn late that an endpoint has gone.
+const LINGER: Duration = Duration::from_secs(3);
+
+pub struct Activator {
+    pub client: Client,
+    /// The name of its own pod.
+    pub pod: String,
+    pub listen: fn(u16) -> io::Result<TcpListener>,
+}
+
+impl Activator {
+    /// Serves until `stop` resolves, and then until every call that it holds has its answer.
+    pub async fn run(self, stop: impl Future<Output = ()>) -> io::Result<()> {
+        let shared = Arc::new(Shared {
+            server: Server(self.client),
+            pods: pods::Asker::new(),
+            listen: self.listen,
+            ports: Ports::new(Instant::now()).into(),
+            workloads: Mutex::default(),
+            lead: watch::Sender::default(),
+            connections: Arc::new(Semaphore::new(MOST_CONNECTIONS as usize)),
+            calls: Semaphore::new(MOST_CALLS),
+        });
+        let listed = watch::Sender::new(0);
+        let watches = futures::future::join4(
+            follow::members::<Service>(&shared, &listed),
+            follow::members::<Deployment>(&shared, &listed),
+            follow::members::<Pod>(&shared, &listed),
+            follow::members::<Slice>(&shared, &listed),
+        );
+        let candidacy = async {
+            until(&listed, |kinds| *kinds == 4).await;
+            let probes = (self.listen)(READY_PORT)?;
+            let answer = async {
+                loop {
+                    drop(door::accept(&probes).await);
+                }
+            };
+            tokio::select! {
+                () = follow::activators(&shared, &self.pod) => Ok(()),
+                never = answer => never,
+            }
+        };
+        tokio::select! {
+            _ = watches => Ok(()),
+            ended = candidacy => ended,
+            () = async { stop.await; shared.hand_over().await } => Ok(()),
+        }
+    }
+}
+
+struct Shared {
+    server: Server,
+    pods: pods::Asker,
+    listen: fn(u16) -> io::Result<TcpListener>,
+    ports: Mutex<Ports>,
+    workloads: Mutex<BTreeMap<Id, (Arc<Workload>, Task)>>,
+    /// Our pod's addresses, while we are the one activator that scales and takes calls.
+    lead: watch::Sender<Option<Vec<IpAddr>>>,
+    connections: Arc<Semaphore>,
+    calls: Semaphore,
+}
+
+impl Shared {
+    /// A workload lasts from its first member to its last.
+    fn update(self: &Arc<Self>, id: &Id, change: impl FnOnce(&mut Members)) {
+        let mut workloads = lock(&self.workloads);
+        let (workload, _) = workloads.entry(id.clone()).or_insert_with(|| {
+            let workload = Arc::new(Workload::new(id.clone()));
+            let (shared, own) = (Arc::clone(self), Arc::clone(&workload));
+            let task = Task::spawn(async move {
+                let (shared, own) = (&shared, &own);
+                tokio::join!(
+                    steer::run(shared, own),
+                    rouse::greet(shared, own),
+                    rouse::explain(shared, own)
+                );
+            });
+            (workload, task)
+        });
+        workload.members.send_modify(change);
+        if workload.members.borrow().is_empty() {
+            workloads.remove(id);
+        }
+    }
+
+    async fn hand_over(&self) {
+        if lock(&self.ports).is_empty() {
+            return;
+        }
+        if timeout(HANDOVER, until(&self.lead, Option::is_none)).await.is_err() {
+            tracing::warn!("no other activator is ready, so sleeping workloads cannot wake");
+        }
+        sleep(LINGER).await;
+        drop(self.connections.acquire_many(MOST_CONNECTIONS).await);
+    }
+}
+
+/// Ends when it is dropped.
+struct Task(AbortHandle);
+
+impl Task {
+    fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self(tokio::spawn(work).abort_handle())
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+async fn until<T>(value: &watch::Sender<T>, holds: impl FnMut(&T) -> bool) {
+    // This fails only once the sender has gone, and we hold it.
+    drop(value.subscribe().wait_for(holds).await);
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// An error with its causes.
+fn causes(error: &dyn std::error::Error) -> String {
+    let chain = std::iter::successors(Some(error), |error| (*error).source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}

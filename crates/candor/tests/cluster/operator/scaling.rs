@@ -1,0 +1,219 @@
+//! Scaling on demand: going to zero, waking, and the edge between the two.
+
+use std::thread::{scope, sleep};
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use super::models::{container, model, predict};
+use super::{fetch, function, http, object, ready};
+use crate::harness::{Namespace, audit_log, eventually, run};
+
+/// Answers with its pod's name, after the seconds that it is sent.
+const HANDLER: &str =
+    "import socket, time; time.sleep(float(event['data'] or 0)); return socket.gethostname()";
+
+fn on_demand(mut object: Value) -> Value {
+    object["metadata"]["annotations"] =
+        json!({"candor.run/idle-timeout": "1s", "candor.run/max-replicas": "2"});
+    object
+}
+
+fn post(url: &str, body: &str) -> ureq::http::Response<ureq::Body> {
+    let request = http().post(url).config().timeout_global(Some(Duration::from_secs(150))).build();
+    request.send(body).unwrap_or_else(|error| panic!("a call to {url} was lost: {error}"))
+}
+
+/// One attempt on a new connection, which must succeed.
+fn call(url: &str, seconds: &str) -> String {
+    let mut response = post(url, seconds);
+    let text = response.body_mut().read_to_string().unwrap();
+    assert_eq!(response.status(), 200, "{url}: {text}");
+    text
+}
+
+impl Namespace {
+    #[track_caller]
+    fn wait_until_asleep(&self, object: &str, workload: &str) {
+        self.wait_for(object, "to be asleep", |found| {
+            found["status"]["asleep"] == true && ready(found)["status"] == "True"
+        });
+        self.wait_until_gone(&format!("pods -l candor.run/scaled={workload}"));
+    }
+
+    /// Returns within moments of the change, where polling would miss the edge.
+    #[track_caller]
+    fn watch_for(&self, object: &str, field: &str) {
+        self.kubectl(["wait", object, &format!("--for=jsonpath={field}"), "--timeout=120s"]).ok();
+    }
+
+    fn activator_writes(&self) -> usize {
+        let log = std::fs::read_to_string(audit_log()).unwrap();
+        let signs = [":candor-activator\"".to_owned(), format!("/namespaces/{}/", self.name)];
+        log.lines().filter(|line| signs.iter().all(|sign| line.contains(sign))).count()
+    }
+}
+
+#[test]
+fn a_function_sleeps_through_probes_and_wakes_for_200_calls_at_once() {
+    let ns = Namespace::new();
+    let schedule = json!({"function-name": "nap", "schedule": "0 0 1 1 *"});
+    ns.put(&[on_demand(function("nap", HANDLER)), object("CronJobTrigger", "yearly", schedule)]);
+    let url = ns.address_of("nap");
+    ns.wait_until_asleep("function/nap", "nap");
+    let port = || ns.get("endpointslice/nap.activator").unwrap()["ports"][0]["port"].take();
+    let (first_port, writes) = (port(), (ns.operator_writes().len(), ns.activator_writes()));
+    assert!(writes.1 > 0);
+
+    for path in ["healthz", "metrics"] {
+        assert_eq!(fetch(&http(), &format!("{url}{path}"), &[]).unwrap().0, 200);
+    }
+    assert!(ns.candor(["list", "fn"]).ok().contains("asleep"));
+    for subject in ["function/nap", "service/nap"] {
+        let report = ns.candor(["why", subject, "-o", "json"]).ok();
+        assert_eq!(serde_json::from_str::<Value>(&report).unwrap()["state"], "asleep", "{report}");
+    }
+    ns.candor(["why"]).ok();
+    assert_eq!((ns.operator_writes().len(), ns.activator_writes()), writes);
+
+    // Its successor takes over the port.
+    let activators = "-l=app.kubernetes.io/name=candor-activator";
+    ns.kubectl(["delete", "pods", activators, "-n", "candor-system"]).ok();
+    assert_eq!(port(), first_port);
+
+    scope(|threads| (0..200).for_each(|_| drop(threads.spawn(|| call(&url, "0.1")))));
+    eventually("a call that nothing of ours carries", || {
+        let response = post(&url, "0");
+        let door = ns.get("endpointslice/nap.activator").unwrap();
+        let is_direct =
+            door["endpoints"][0].is_null() && !response.headers().contains_key("connection");
+        is_direct.then_some(()).ok_or(format!("{door:#}\n{:?}", response.headers()))
+    });
+
+    ns.wait_for("function/nap", "to sleep again", |found| found["status"]["asleep"] == true);
+    assert!(ns.candor(["call", "fn/nap", "--data", "0"]).ok().starts_with("nap-"));
+}
+
+#[test]
+fn a_model_of_two_pods_wakes_for_rest_and_another_for_grpc() {
+    let ns = Namespace::new();
+    let pod = |name| json!({"spec": {"containers": [container(name, 0)], "terminationGracePeriodSeconds": 6}});
+    let graph = json!({"name": "a", "type": "MODEL", "children": [{"name": "b", "type": "MODEL"}]});
+    let chain = json!([{"name": "main", "graph": graph, "componentSpecs": [pod("a"), pod("b")]}]);
+    let stub = json!([{"name": "main", "graph": {"name": "s", "implementation": "SIMPLE_MODEL"}}]);
+    ns.put(&[on_demand(model("chain", chain)), on_demand(model("stub", stub))]);
+    ns.wait_until_asleep("sdep/chain", "chain-main");
+    ns.wait_until_asleep("sdep/stub", "stub-main");
+    ns.wait_until_gone("pods");
+    assert_eq!(ns.get("sdep/chain").unwrap()["status"]["state"], "Available");
+
+    let patient = ureq::Agent::config_builder().proxy(None).build().into();
+    assert_eq!(predict(&patient, &ns.address_of("chain")), Ok("/a/b".into()));
+
+    ns.write("empty-message", [0; 5]);
+    let url = ns.address_of("stub-main").replace(":8000/", ":5001/seldon.protos.Seldon/Predict");
+    let grpc = "-sS --http2-prior-knowledge -H content-type:application/grpc -H te:trailers \
+                --data-binary @empty-message -o answer -D -";
+    let headers = run(ns.command("curl").args(grpc.split_whitespace()).arg(url)).ok();
+    // curl shows no trailers after a body of known length, so the status is not to be seen.
+    let answer = std::fs::read(ns.folder().join("answer")).unwrap();
+    assert!(String::from_utf8_lossy(&answer).contains("class0"), "{headers}");
+}
+
+#[test]
+fn twenty_cycles_lose_no_call_at_the_edge() {
+    const FUNCTIONS: u64 = 7;
+    /// Of the door's opening and the last pod, and of a pod's end and its last call.
+    const OVERLAP: Duration = Duration::from_secs(2);
+    const LINGER: Duration = Duration::from_secs(5);
+
+    let ns = Namespace::new();
+    let cycle = |name: &str, url: &str, number: u64| {
+        let (deployment, old_pod) = (format!("deployment/{name}"), call(url, "0"));
+        ns.wait_until_ready(&format!("function/{name}"));
+        scope(|threads| {
+            // A long call that starts just before or just after the pod is told to stop.
+            if number % 2 == 1 {
+                ns.watch_for(
+                    &format!("endpointslice/{name}.activator"),
+                    "{.endpoints[0].addresses[0]}",
+                );
+                sleep(OVERLAP - Duration::from_millis(400) + Duration::from_millis(number * 40));
+                threads.spawn(|| call(url, "1"));
+            }
+            ns.watch_for(&deployment, "{.spec.replicas}=0");
+            // Then calls from some moment of its last seconds, until another pod has taken over.
+            sleep(Duration::from_millis(number * number * 15));
+            let began = Instant::now();
+            while call(url, "0") == old_pod && began.elapsed() < LINGER {
+                sleep(Duration::from_millis(20));
+            }
+        });
+    };
+    scope(|threads| {
+        for first in 0..FUNCTIONS {
+            let (ns, cycle, name) = (&ns, &cycle, format!("edge-{first}"));
+            threads.spawn(move || {
+                ns.put(&[on_demand(function(&name, HANDLER))]);
+                let url = ns.address_of(&name);
+                super::await_answer(&url, &[], 200, &name);
+                (first..20)
+                    .step_by(FUNCTIONS as usize)
+                    .for_each(|number| cycle(&name, &url, number));
+            });
+        }
+    });
+}
+
+#[test]
+fn a_pod_that_cannot_start_gives_503_with_the_cause_and_a_new_version_is_proven() {
+    let ns = Namespace::new();
+    let mut fragile = on_demand(function(
+        "fragile",
+        "return 'well'\nimport os; assert 'BROKEN' not in os.environ",
+    ));
+    let main = json!({"name": "fragile", "envFrom": [{"configMapRef": {"name": "fault", "optional": true}}]});
+    fragile["spec"]["deployment"] = json!({"spec": {"template": {"spec": {"containers": [main]}}}});
+    ns.put(&[fragile, on_demand(function("edited", HANDLER))]);
+    ns.wait_until_asleep("function/fragile", "fragile");
+    ns.wait_until_asleep("function/edited", "edited");
+
+    ns.merge("function/edited", json!({"spec": {"function": "raise KeyError('new')"}}));
+    ns.kubectl(["create", "configmap", "fault", "--from-literal=BROKEN=1"]).ok();
+    let mut response = post(&ns.address_of("fragile"), "");
+    let text = response.body_mut().read_to_string().unwrap();
+    assert_eq!(response.status(), 503, "{text}");
+    let code = response.headers()["candor-cause"].to_str().unwrap();
+    assert!(text.contains(code) && !text.contains("AssertionError"), "{text}");
+    assert!(ns.wait_until_stalled("function/fragile", code).contains("AssertionError"));
+
+    // Nobody has called this one.
+    assert!(ns.wait_until_stalled("function/edited", code).contains("KeyError"));
+    assert_eq!(ns.get("deployment/edited").unwrap()["spec"]["replicas"], 1);
+}
+
+#[test]
+fn an_autoscaler_is_a_conflict_and_opting_out_wakes() {
+    let ns = Namespace::new();
+    ns.put(&[on_demand(function("torn", HANDLER))]);
+    let sleeps = |found: &Value| found["status"]["asleep"] == true;
+    ns.wait_for("function/torn", "to be asleep", sleeps);
+
+    let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "torn"});
+    ns.put(&[json!({
+        "apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "metadata": {"name": "rival"},
+        "spec": {"scaleTargetRef": target, "maxReplicas": 3},
+    })]);
+    let message = ns.wait_until_stalled("function/torn", "AutoscalerConflict");
+    assert!(message.contains("horizontalpodautoscaler/rival"), "{message}");
+    ns.wait_until_gone("endpointslice/torn.activator");
+    assert_eq!(ns.get("deployment/torn").unwrap()["spec"]["replicas"], 1);
+
+    ns.kubectl(["delete", "hpa/rival"]).ok();
+    ns.wait_for("function/torn", "to be asleep again", sleeps);
+    ns.merge("function/torn", json!({"metadata": {"annotations": null}}));
+    ns.wait_for("function/torn", "to wake", |found| {
+        found["status"]["asleep"].is_null() && found["status"]["readyReplicas"] == 1
+    });
+    ns.wait_until_gone("endpointslice/torn.activator");
+}

@@ -113,6 +113,10 @@ codes! {
         SidecarBlocksJob: "A Job's work is done, but a sidecar keeps its pod running" => "make the sidecar an init container with restartPolicy Always",
         ScheduleNotFiring: "A CronJob starts no Jobs" => "resume it, or correct its schedule, deadline or time zone",
     }
+    "Brokers" {
+        BrokerUnreachable: "A trigger's consumer cannot reach its broker" => "start the broker, or correct spec.url or the setting nats-url",
+        BrokerRefused: "The broker refuses a consumer's credentials or one of its requests" => "correct the trigger's Secret, or the user's permissions",
+    }
     "Deletion" {
         FinalizerUnhandled: "A deleted object waits for a finalizer that nothing removes" => "restore its controller; removing the finalizer skips the cleanup",
         NamespaceDiscoveryFailed: "A namespace cannot be emptied while an API is unavailable" => "repair or delete that APIService",

@@ -57,6 +57,9 @@ impl Kind {
                 columns.insert(0, column("State", ".status.state"));
                 subresources["scale"] = scale;
             }
+            Self::NatsTrigger => {
+                columns.insert(0, column("Delivery", ".status.delivery.guarantee"));
+            }
             Self::ImageStream => columns.insert(0, column("Tags", ".status.tagNames")),
             Self::DeploymentConfig => {
                 let as_oc = [

@@ -11,7 +11,7 @@ use crate::{Kind, Object, Problem, Served, names, quoted};
 
 /// Kubeless's own examples carry this version, from before it had a group.
 const EARLY_KUBELESS_VERSION: &str = "k8s.io/v1";
-const BROKER_TRIGGERS: [&str; 3] = ["KafkaTrigger", "NATSTrigger", "KinesisTrigger"];
+const BROKER_TRIGGERS: [&str; 2] = ["KafkaTrigger", "KinesisTrigger"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Decoded {
@@ -81,7 +81,9 @@ fn unserved(kind: &str) -> Problem {
     let problem =
         Problem::error("kind", format!("Candor does not serve the kind {}", quoted(kind)));
     if BROKER_TRIGGERS.contains(&kind) {
-        return problem.hint("have a consumer of the topic call the function over HTTP");
+        return problem.hint(
+            "use a NATSTrigger, or have a consumer of the topic call the function over HTTP",
+        );
     }
     problem.hint(format!("the served kinds are {}", served.join(", "))).suggest(kind, served)
 }

@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::decode::{Decoded, decode_as};
+use crate::messages::NatsTriggerSpec;
 use crate::model::SeldonDeploymentSpec;
 use crate::rollout::{DeploymentConfigSpec, ImageStreamSpec};
 use crate::schema::Schema;
@@ -107,6 +108,7 @@ served_kinds! {
     Function(FunctionSpec) = "Function", "kubeless.io", "v1beta1", "functions", ["fn"];
     HttpTrigger(HttpTriggerSpec) = "HTTPTrigger", "kubeless.io", "v1beta1", "httptriggers", [];
     CronJobTrigger(CronJobTriggerSpec) = "CronJobTrigger", "kubeless.io", "v1beta1", "cronjobtriggers", [];
+    NatsTrigger(NatsTriggerSpec) = "NATSTrigger", "kubeless.io", "v1beta1", "natstriggers", [];
     SeldonDeployment(SeldonDeploymentSpec) = "SeldonDeployment", "machinelearning.seldon.io", "v1", "seldondeployments", ["sdep"];
     ImageStream(ImageStreamSpec) = "ImageStream", "image.openshift.io", "v1", "imagestreams", ["is"];
     DeploymentConfig(DeploymentConfigSpec) = "DeploymentConfig", "apps.openshift.io", "v1", "deploymentconfigs", ["dc"];

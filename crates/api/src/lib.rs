@@ -6,6 +6,7 @@ mod decode;
 mod function;
 mod kind;
 mod last_words;
+pub mod messages;
 pub mod model;
 mod names;
 mod problem;
@@ -26,8 +27,8 @@ pub use function::{
     checksum,
 };
 pub use kind::{
-    CronJobTrigger, DeploymentConfig, Function, HttpTrigger, ImageStream, Kind, Names, Object,
-    SeldonDeployment, Served,
+    CronJobTrigger, DeploymentConfig, Function, HttpTrigger, ImageStream, Kind, Names, NatsTrigger,
+    Object, SeldonDeployment, Served,
 };
 pub use last_words::{LastWords, NotLastWords};
 pub use problem::{FieldPath, Problem, Severity, Step, nearest, quoted};

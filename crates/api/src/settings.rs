@@ -5,7 +5,7 @@ mod streams;
 use std::collections::BTreeMap;
 
 pub use self::streams::AllowedRegistry;
-use crate::{Language, Problem, Quantity, Runtime, quoted};
+use crate::{Language, Problem, Quantity, Runtime, messages, quoted};
 
 /// The namespace of the operator and its settings.
 pub const SYSTEM_NAMESPACE: &str = "candor-system";
@@ -14,6 +14,7 @@ const RUNTIME_IMAGE: &str = "runtime-image.";
 const MODEL_IMAGE: &str = "model-image.";
 const INSTALLER_ENV: &str = "installer-env.";
 const PULL_SECRET: &str = "pull-secret";
+const NATS_URL: &str = "nats-url";
 const RESOURCES: [(&str, &str); 17] = [
     ("function.requests.cpu", "50m"),
     ("function.requests.memory", "64Mi"),
@@ -104,6 +105,11 @@ impl Settings {
         self.0.get(PULL_SECRET).map(String::as_str).filter(|name| !name.is_empty())
     }
 
+    /// The broker of a NATSTrigger that names none. The default is Kubeless's.
+    pub fn nats_url(&self) -> &str {
+        self.0.get(NATS_URL).map_or("nats://nats.nats-io.svc.cluster.local:4222", String::as_str)
+    }
+
     /// A default such as `function.limits.memory`. None if it has been set to nothing.
     pub fn resource(&self, key: &str) -> Option<&str> {
         let built_in = RESOURCES.iter().find(|(known, _)| *known == key).map(|(_, value)| *value);
@@ -129,14 +135,18 @@ fn check(key: &str, value: &str) -> Result<(), Problem> {
         }
     } else if streams::KEYS.contains(&key) {
         return streams::mistake(key, value).map(problem).map_or(Ok(()), Err);
+    } else if key == NATS_URL {
+        if let Some(mistake) = messages::url_mistake(value) {
+            return Err(problem(mistake.into()).hint(messages::URL_HINT));
+        }
     } else if resources.contains(&key) {
         if !value.is_empty() {
             value.parse::<Quantity>().map_err(|error| problem(error.to_string()))?;
         }
     } else if key != PULL_SECRET && !key.starts_with(INSTALLER_ENV) {
         return Err(problem(format!("unknown setting {}", quoted(key)))
-            .hint("the settings are runtime-image.RUNTIME, model-image.SERVER.PROTOCOL, installer-env.NAME, pull-secret, allowed-registries, registry-certificates, shared-namespaces, image-poll-seconds, and resources such as function.limits.memory")
-            .suggest(key, resources.into_iter().chain([PULL_SECRET]).chain(streams::KEYS)));
+            .hint("the settings are runtime-image.RUNTIME, model-image.SERVER.PROTOCOL, installer-env.NAME, pull-secret, nats-url, allowed-registries, registry-certificates, shared-namespaces, image-poll-seconds, and resources such as function.limits.memory")
+            .suggest(key, resources.into_iter().chain([PULL_SECRET, NATS_URL]).chain(streams::KEYS)));
     }
     Ok(())
 }

@@ -10,16 +10,20 @@ use jiff::Timestamp;
 pub enum Sender {
     Cron,
     CommandLine,
+    Nats,
 }
 
 /// The headers for a new event with this body.
 pub fn event_headers(sender: Sender, body: &[u8]) -> HeaderMap {
     const JSON: &str = "application/json";
-    let is_object = || serde_json::from_slice::<serde_json::Map<_, _>>(body).is_ok();
+    let guessed = || match serde_json::from_slice::<serde_json::Map<_, _>>(body) {
+        Ok(_) => JSON,
+        Err(_) => "application/x-www-form-urlencoded",
+    };
     let (namespace, content_type) = match sender {
         Sender::Cron => ("cronjobtrigger.kubeless.io", JSON),
-        Sender::CommandLine if is_object() => ("cli.kubeless.io", JSON),
-        Sender::CommandLine => ("cli.kubeless.io", "application/x-www-form-urlencoded"),
+        Sender::CommandLine => ("cli.kubeless.io", guessed()),
+        Sender::Nats => ("natstriggers.kubeless.io", guessed()),
     };
     let mut headers = HeaderMap::new();
     headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));

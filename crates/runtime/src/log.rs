@@ -50,11 +50,11 @@ impl Log {
         self.0(Line::Printed { raw, text });
     }
 
-    pub(crate) fn progress(&self, text: impl AsRef<str>) {
+    pub fn progress(&self, text: impl AsRef<str>) {
         self.0(Line::Progress(text.as_ref()));
     }
 
-    pub(crate) fn warning(&self, text: impl AsRef<str>) {
+    pub fn warning(&self, text: impl AsRef<str>) {
         self.0(Line::Warning(text.as_ref()));
     }
 }

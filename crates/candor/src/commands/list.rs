@@ -1,6 +1,7 @@
 //! `candor list`: the served objects, and the state of each.
 
 use candor_api::Kind;
+use candor_api::messages::Delivery;
 use futures::future::try_join_all;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
@@ -96,6 +97,9 @@ fn row((kind, object): (Kind, &DynamicObject)) -> Vec<String> {
             Kind::DeploymentConfig => status["latestVersion"]
                 .as_i64()
                 .map(|it| format!("revision {it}"))
+                .unwrap_or_default(),
+            Kind::NatsTrigger => Delivery::from_report(&status["delivery"].to_string())
+                .map(|delivery| delivery.to_string())
                 .unwrap_or_default(),
             Kind::ImageStream => status["tagNames"].as_str().unwrap_or_default().to_owned(),
             _ => state.url.unwrap_or_default(),

@@ -38,6 +38,18 @@ fn packaged(loaded: &Loaded) -> Vec<String> {
 }
 
 #[test]
+fn a_nats_event_gives_the_plugins_trigger() {
+    let project =
+        format!("{PROJECT}    events: [trigger: {{queue: NATS, topic: EUOrders.v2.*}}]\n");
+    let folder = folder(&[("serverless.yml", &project), ("app.py", "")]);
+    let objects = values(&load_path(folder.path()));
+    let trigger = objects.iter().find(|object| object["kind"] == "NATSTrigger").unwrap();
+    assert_eq!(trigger["metadata"]["name"], "two-eu-orders-v-2");
+    let selector = json!({"matchLabels": {"created-by": "kubeless", "function": "two"}});
+    assert_eq!(trigger["spec"], json!({"topic": "EUOrders.v2.*", "functionSelector": selector}));
+}
+
+#[test]
 fn a_project_gives_what_the_plugin_sends() {
     let project = "
 service: parcels
@@ -116,7 +128,9 @@ fn each_mistake_is_reported_once_at_its_line() {
         (with("port: 70000"), "10 Error functions.two.port"),
         (with("secrets: rates"), "10 Error functions.two.secrets: `secrets` must be a list"),
         (with("events: [schedule: daily]"), "10 Error functions.two.events[0].schedule"),
-        (with("events: [trigger: {queue: nats, topic: a}]"), "does not serve NATS"),
+        (with("events: [trigger: orders]"), "does not serve Kafka"),
+        (with("events: [trigger: {queue: nats}]"), "has no `topic`"),
+        (with("events: [trigger: {queue: NATS, topic: a b}]"), "`a b` is not a NATS subject"),
         (with("events: [http: {hostname: a.test}]"), "has no `path`"),
         (with("events: [http: GET orders]"), "10 Error functions.two.events[0].http"),
         (with("description: ${file(a.yml):b}"), "no variable source `file`"),

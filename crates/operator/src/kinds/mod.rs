@@ -7,11 +7,12 @@ mod gateway;
 mod http_trigger;
 mod image_stream;
 mod model;
+mod nats_trigger;
 mod pods;
 mod resources;
+mod rollout;
 pub(crate) mod scaling;
 mod store;
-mod rollout;
 
 use std::collections::BTreeMap;
 
@@ -31,6 +32,7 @@ pub(crate) fn planner(object: Served) -> Box<dyn Planner> {
         Served::Function(function) => Box::new(function),
         Served::HttpTrigger(trigger) => Box::new(http_trigger::with_annotated_guard(trigger)),
         Served::CronJobTrigger(trigger) => Box::new(trigger),
+        Served::NatsTrigger(trigger) => Box::new(trigger),
         Served::SeldonDeployment(model) => Box::new(model),
         Served::ImageStream(stream) => Box::new(stream),
         Served::DeploymentConfig(config) => Box::new(config),
@@ -122,7 +124,6 @@ impl Target {
         [Resource::FUNCTION, Resource::SERVICE].map(|resource| key(resource, trigger, function))
     }
 
-    /// A Function with a bad edit still serves as it did before, so its Service has the last word.
     fn find(world: &World<'_>, key: &Key) -> Result<Self, Cause> {
         let function = world.get(key).ok_or_else(|| {
             Cause::lasting(
@@ -131,15 +132,16 @@ impl Target {
                 "deploy that function, or correct spec.function-name",
             )
         })?;
+        Ok(Self::of(function, world.get(&Resource::SERVICE.key(&key.namespace, &key.name))))
+    }
+
+    /// A Function with a bad edit still serves as it did before, so its Service has the last word.
+    fn of(function: &Value, service: Option<&Value>) -> Self {
         let spec = serde_json::from_value(candor_api::decode(function).value["spec"].take())
             .unwrap_or_default();
-        let service = world.get(&Resource::SERVICE.key(&key.namespace, &key.name));
         let served = service
             .and_then(|service| u16::try_from(service["spec"]["ports"][0]["port"].as_u64()?).ok());
-        Ok(Self {
-            port: served.unwrap_or(function::Ports::of(&spec).service),
-            timeout: spec.timeout(),
-        })
+        Self { port: served.unwrap_or(function::Ports::of(&spec).service), timeout: spec.timeout() }
     }
 }
 

@@ -126,7 +126,9 @@ fn is_rival(deployment: &Deployment, accounts: &BTreeSet<Account>) -> bool {
     let is_us = namespace == SYSTEM_NAMESPACE && name == OPERATOR;
     let is_running = deployment.status.as_ref().and_then(|it| it.ready_replicas) > Some(0);
     // By name too, since an install for one namespace has no ClusterRole.
-    let is_known = ["kubeless-controller-manager", "seldon-controller-manager"].contains(&&*name)
+    let names =
+        ["kubeless-controller-manager", "nats-trigger-controller", "seldon-controller-manager"];
+    let is_known = names.contains(&&*name)
         || deployment.labels().get("kubeless").is_some_and(|label| label == "controller");
     let pod = deployment.spec.as_ref().and_then(|spec| spec.template.spec.as_ref());
     let account = pod.and_then(|pod| pod.service_account_name.as_deref()).unwrap_or("default");

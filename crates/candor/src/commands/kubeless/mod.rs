@@ -3,6 +3,7 @@
 mod autoscale;
 mod function;
 mod function_flags;
+mod nats;
 mod top;
 mod trigger;
 

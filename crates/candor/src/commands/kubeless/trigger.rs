@@ -1,10 +1,11 @@
-//! `candor trigger http` and `candor trigger cronjob`.
+//! `candor trigger`, with its kinds `http` and `cronjob`.
 
 use std::path::PathBuf;
 
 use candor_api::Kind;
 use serde_json::Value;
 
+use super::nats::{Nats, Topic};
 use super::{Column, Listing, Removal, Write, read_text, remove_from_spec, set};
 use crate::cluster::Cluster;
 use crate::failure::Failure;
@@ -13,7 +14,8 @@ use crate::failure::Failure;
 #[command(after_help = "\
 Examples:
   candor trigger http create hello --function-name hello --hostname hello.example.com
-  candor trigger cronjob create nightly --function hello --schedule '30 2 * * *'")]
+  candor trigger cronjob create nightly --function hello --schedule '30 2 * * *'
+  candor trigger nats create orders --trigger-topic orders.created --function-selector function=ship")]
 pub(crate) struct Trigger {
     #[command(subcommand)]
     source: Source,
@@ -30,10 +32,13 @@ enum Source {
     /// Schedules on which functions are called
     #[command(subcommand, after_help = Schedule::EXAMPLES)]
     Cronjob(Verb<Schedule>),
+    /// NATS subjects whose messages call functions
+    #[command(subcommand, after_help = Topic::EXAMPLES)]
+    Nats(Nats),
 }
 
 #[derive(clap::Subcommand)]
-enum Verb<F: Flags> {
+pub(super) enum Verb<F: Flags> {
     /// Create a trigger, and wait until it is ready
     #[command(after_help = F::EXAMPLES)]
     Create {
@@ -58,7 +63,7 @@ enum Verb<F: Flags> {
 }
 
 /// The flags of one kind of trigger.
-trait Flags: clap::Args {
+pub(super) trait Flags: clap::Args {
     const KIND: Kind;
     const EXAMPLES: &str;
     const COLUMNS: &[Column];
@@ -74,12 +79,13 @@ impl Trigger {
         match self.source {
             Source::Http(verb) => verb.run(&self.cluster).await,
             Source::Cronjob(verb) => verb.run(&self.cluster).await,
+            Source::Nats(verb) => verb.run(&self.cluster).await,
         }
     }
 }
 
 impl<F: Flags> Verb<F> {
-    async fn run(self, cluster: &Cluster) -> Result<(), Failure> {
+    pub(super) async fn run(self, cluster: &Cluster) -> Result<(), Failure> {
         match self {
             Self::Create { write, flags } => {
                 let mut trigger = write.blank(F::KIND, cluster);
@@ -113,7 +119,7 @@ fn edit(trigger: &mut Value, fields: &[(&str, Option<Value>)]) {
 }
 
 /// An empty flag removes its field.
-fn text(flag: &Option<String>) -> Option<Value> {
+pub(super) fn text(flag: &Option<String>) -> Option<Value> {
     flag.as_deref().map(|text| if text.is_empty() { Value::Null } else { text.into() })
 }
 

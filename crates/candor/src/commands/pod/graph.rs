@@ -52,7 +52,7 @@ impl Ports {
     }
 }
 
-fn from_variable<T: DeserializeOwned>(name: &str) -> Result<T, Fault> {
+pub(super) fn from_variable<T: DeserializeOwned>(name: &str) -> Result<T, Fault> {
     let json = std::env::var(name).map_err(|error| error.to_string());
     json.and_then(|json| serde_json::from_str(&json).map_err(|error| error.to_string())).map_err(
         |cause| {

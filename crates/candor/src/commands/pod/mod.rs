@@ -6,6 +6,7 @@ mod fetch;
 mod graph;
 mod last_words;
 mod model;
+mod nats;
 mod prepare;
 
 use std::fs;
@@ -41,6 +42,8 @@ enum Step {
     Serve(Serve),
     /// Call a function once, as a cron trigger
     Call(call::Call),
+    /// Call functions with the messages of a NATS subject
+    Nats(nats::Nats),
     /// Put a model's files on the pod's volume
     Fetch(fetch::Fetch),
     /// Serve one unit of a graph with a server of Candor's own
@@ -59,6 +62,11 @@ struct Fault {
 
 impl Pod {
     pub(crate) async fn run(self) -> Result<(), Failure> {
+        if let Step::Nats(nats) = &self.step
+            && nats.is_probe()
+        {
+            return nats.probe();
+        }
         // A container's first process is deaf to the signals that it does not listen for.
         let mut signals = Signals::listen()?;
         output::detach()?;
@@ -66,6 +74,7 @@ impl Pod {
             Step::Prepare(prepare) => unless_stopped(prepare.run(), &mut signals).await,
             Step::Install(contract) => unless_stopped(install(contract), &mut signals).await,
             Step::Call(call) => unless_stopped(call.run(), &mut signals).await,
+            Step::Nats(nats) => Some(nats.run(&mut signals, &self.termination_log).await),
             Step::Execute(ports) => Some(ports.execute(&mut signals).await),
             Step::Split(ports) => Some(ports.split(&mut signals).await),
             Step::Model(model) => Some(model.run(&mut signals).await),

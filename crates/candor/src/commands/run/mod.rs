@@ -1,5 +1,6 @@
 //! `candor run`: serves the input on this machine, and again after every save.
 
+mod consumers;
 mod environment;
 mod plan;
 mod units;
@@ -15,6 +16,7 @@ use candor_runtime::model::prediction_path;
 use candor_runtime::{Line, Log, listen};
 use tokio::sync::oneshot;
 
+use self::consumers::Consumers;
 use self::plan::Planned;
 use self::units::UnitFlag;
 use self::watcher::Watcher;
@@ -53,6 +55,7 @@ impl Run {
         output::detach()?;
         let mut session = Session {
             site: Site::new(address.port(), function_log),
+            consumers: Consumers::default(),
             address,
             units: self.units,
             warned: BTreeSet::new(),
@@ -75,10 +78,14 @@ impl Run {
             () = session.reload_on_save(&self.input, watcher) => {}
             () = signals.next() => {}
         }
-        drop(stop);
         output::progress("Finishing the calls under way. Interrupt again to stop at once.");
+        let finish = async {
+            session.consumers.stop().await;
+            drop(stop);
+            futures::future::join(server, session.site.stop()).await
+        };
         tokio::select! {
-            _ = futures::future::join(server, session.site.stop()) => Ok(()),
+            _ = finish => Ok(()),
             () = signals.next() => Err(Failure::unable("stopped with calls under way")),
         }
     }
@@ -86,6 +93,7 @@ impl Run {
 
 struct Session {
     site: Site,
+    consumers: Consumers,
     address: SocketAddr,
     units: Vec<UnitFlag>,
     /// The warnings and addresses of the last load, which a reload does not repeat.
@@ -144,7 +152,10 @@ impl Session {
             note(format!("seldondeployment/{name}"), outcome);
         }
         if self.is_serving || failures.is_empty() {
-            let mut addresses = describe(&self.site.served(), self.address);
+            let served = self.site.served();
+            let is_served = |name: &str| served.functions.iter().any(|it| it.name == name);
+            self.consumers.apply(planned.consumers, is_served, self.address);
+            let mut addresses = describe(&served, self.address);
             addresses.extend(self.site.served_models().iter().map(|it| locate(it, self.address)));
             news(&mut self.announced, addresses).for_each(output::announce);
             self.is_serving = true;

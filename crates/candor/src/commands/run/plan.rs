@@ -9,11 +9,13 @@ use candor_manifest::Document;
 use candor_runtime::Htpasswd;
 use candor_runtime::local::{Access, Definition, Model, Plan, Route};
 
+use super::consumers::Wanted;
 use super::environment::{Source, Sources};
 use super::units::{UnitFlag, Units};
 
 pub(super) struct Planned {
     pub(super) functions: Plan,
+    pub(super) consumers: Vec<Wanted>,
     pub(super) models: Vec<Model>,
     /// The files and folders that the models are loaded from.
     pub(super) model_paths: Vec<PathBuf>,
@@ -26,15 +28,18 @@ pub(super) fn plan(documents: &[Document], flags: &[UnitFlag]) -> Result<Planned
     let mut units = Units::new(&sources, flags);
     let models = units.plan()?;
     let (mut plan, mut warnings) = (Plan::default(), units.warnings);
+    let (mut functions, mut triggers) = (Vec::new(), Vec::new());
     for served in documents.iter().filter_map(|document| document.served.as_ref()) {
         match served {
             Served::Function(function) => {
+                functions.push(function);
                 plan.functions.extend(define(function, &sources, &mut warnings))
             }
             Served::HttpTrigger(trigger) => {
                 plan.routes.push(route(trigger, &sources, &mut warnings))
             }
             Served::CronJobTrigger(trigger) => plan.schedules.push(trigger.spec.clone()),
+            Served::NatsTrigger(trigger) => triggers.push(trigger),
             Served::DeploymentConfig(config) => warnings.push(format!(
                 "deploymentconfig/{} is left out: it runs an image, which needs a cluster",
                 config.name()
@@ -58,7 +63,15 @@ pub(super) fn plan(documents: &[Document], flags: &[UnitFlag]) -> Result<Planned
     // The loader has warned of triggers whose function is elsewhere.
     plan.routes.retain(|route| names.contains(&route.trigger.function_name));
     plan.schedules.retain(|schedule| names.contains(&schedule.function_name));
-    Ok(Planned { functions: plan, models, model_paths: units.paths, warnings })
+    functions.retain(|function| names.iter().any(|name| *name == function.name()));
+    let mut consumers = Vec::new();
+    for trigger in triggers {
+        match Wanted::new(trigger, &functions, &sources) {
+            Ok(wanted) => consumers.push(wanted),
+            Err(why) => warnings.push(format!("natstrigger/{} is left out: {why}", trigger.name())),
+        }
+    }
+    Ok(Planned { functions: plan, consumers, models, model_paths: units.paths, warnings })
 }
 
 fn define(

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use candor_api::messages::Delivery;
 use serde_json::Value;
 
 use crate::inquiry::Inquiry;
@@ -95,6 +96,12 @@ impl<'a> Container<'a> {
     /// A container in a crash loop may be running, and even ready, at any one moment. It counts as
     /// failing until it has clearly outlived the run before.
     pub(in crate::rules) fn failed_run(&self, ask: &Inquiry) -> Option<&'a Value> {
+        // A trigger's consumer exits on purpose, to report a change.
+        let is_report = |run: &Value| Delivery::from_report(run.text("message")).is_some();
+        self.ended_run(ask).filter(|run| !is_report(run))
+    }
+
+    fn ended_run(&self, ask: &Inquiry) -> Option<&'a Value> {
         let is_sidecar_of_ended_pod = self.is_init && !self.blocks_start() && self.pod.has_ended();
         if self.has_succeeded() || is_sidecar_of_ended_pod {
             return None;

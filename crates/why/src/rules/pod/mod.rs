@@ -1,6 +1,7 @@
 //! A pod, in the order in which it meets trouble: placement, images, configuration, then running.
 
 mod config;
+mod consumer;
 mod container;
 mod crash;
 mod image;
@@ -46,6 +47,7 @@ pub(super) fn examine<'a>(ask: &Inquiry<'a>, pod: &'a Object) -> Report {
 fn examine_one<'a>(ask: &Inquiry<'a>, container: &Container<'a>) -> Option<Report> {
     let waiting = image::examine(ask, container).or_else(|| config::examine(ask, container));
     let mut report = waiting
+        .or_else(|| consumer::examine(ask, container))
         .map(Report::from)
         .or_else(|| crash::examine(ask, container))
         .or_else(|| running::examine(ask, container))?;

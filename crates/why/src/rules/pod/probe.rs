@@ -18,7 +18,11 @@ pub(super) fn allowance(probe: &Value) -> i64 {
 }
 
 /// The newest complaint of a `liveness`, `readiness` or `startup` probe.
-fn complaint<'a>(ask: &Inquiry<'a>, container: &Container, kind: &str) -> Option<&'a Object> {
+pub(super) fn complaint<'a>(
+    ask: &Inquiry<'a>,
+    container: &Container,
+    kind: &str,
+) -> Option<&'a Object> {
     let mut events = container.events(ask, "Unhealthy").into_iter();
     events.find(|event| says(event.text("message"), &[&format!("{kind} probe failed")]))
 }

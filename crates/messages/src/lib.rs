@@ -1,0 +1,31 @@
+//! Calls functions with the messages of a broker.
+//!
+//! `pump` and `function` know of no broker. [`nats`] gives them a `Source` of messages, and another
+//! broker would be another such module.
+
+mod function;
+pub mod nats;
+mod pump;
+mod source;
+
+use std::error::Error;
+
+use candor_api::LastWords;
+use candor_api::messages::Delivery;
+
+/// How a consumer is doing.
+#[derive(Clone, Debug, PartialEq)]
+pub enum State {
+    Consuming(Delivery),
+    /// It keeps trying.
+    Troubled(LastWords),
+}
+
+/// An error with its causes, less those that it repeats.
+fn causes(error: &dyn Error) -> String {
+    let below = std::iter::successors(error.source(), |&it| it.source()).map(ToString::to_string);
+    below.fold(error.to_string(), |text, cause| match text.contains(&cause) {
+        true => text,
+        false => format!("{text}: {cause}"),
+    })
+}

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use candor_registry::Digest;
+use candor_registry::{Digest, Image, Reference, Repository};
 
 use crate::fetch::Fetch;
 use crate::peers::{Answer, Holding};
@@ -21,9 +21,17 @@ const FAILURE_LIFETIME: Duration = Duration::from_secs(5);
 #[derive(Default)]
 pub(crate) struct Blobs {
     arriving: Mutex<HashMap<Digest, Arc<Transfer>>>,
-    failed: Mutex<HashMap<Digest, (Instant, Arc<str>)>>,
+    failed: Mutex<HashMap<Digest, Failure>>,
     /// Held while a transfer is set up.
     starting: tokio::sync::Mutex<()>,
+}
+
+#[derive(Clone)]
+struct Failure {
+    time: Instant,
+    /// Another repository, or a manifest with another size, may be right where this was wrong.
+    wanted: Wanted,
+    reason: Arc<str>,
 }
 
 pub(crate) enum Unobtainable {
@@ -37,10 +45,10 @@ impl Blobs {
         lock(&self.arriving).len()
     }
 
-    fn failure(&self, digest: &Digest) -> Option<Arc<str>> {
+    fn failure(&self, digest: &Digest) -> Option<Failure> {
         let mut failed = lock(&self.failed);
-        failed.retain(|_, (time, _)| time.elapsed() < FAILURE_LIFETIME);
-        failed.get(digest).map(|(_, reason)| Arc::clone(reason))
+        failed.retain(|_, failure| failure.time.elapsed() < FAILURE_LIFETIME);
+        failed.get(digest).cloned()
     }
 }
 
@@ -50,7 +58,7 @@ impl Node {
         self: &Arc<Self>,
         wanted: &Wanted,
     ) -> Result<Arc<Transfer>, Unobtainable> {
-        let transfer = match self.existing(&wanted.digest)? {
+        let transfer = match self.existing(wanted)? {
             Some(transfer) => transfer,
             None => self.start(wanted).await?,
         };
@@ -59,11 +67,19 @@ impl Node {
             let reason = format!("it is here with {} bytes, not {}", transfer.size, wanted.size);
             return Err(Unobtainable::NoRoom(io::Error::other(reason)));
         }
+        let name = wanted.name();
+        if !self.store.has_name(&name) {
+            self.record(&name, Some(wanted.digest)).await;
+        }
         Ok(transfer)
     }
 
-    /// What a peer is told.
-    pub(crate) fn answer_for(&self, digest: &Digest) -> Answer {
+    /// What a peer is told. With `under`, a blob counts only if it was served from that repository.
+    pub(crate) fn answer_for(&self, digest: &Digest, under: Option<&Repository>) -> Answer {
+        let name = |repository| Image { repository, reference: Reference::Digest(*digest) };
+        if under.cloned().is_some_and(|repository| !self.store.has_name(&name(repository))) {
+            return Answer::Idle;
+        }
         if let Some(transfer) = lock(&self.blobs.arriving).get(digest) {
             return Answer::Holds(transfer.holding());
         }
@@ -74,14 +90,17 @@ impl Node {
         }
     }
 
-    fn existing(&self, digest: &Digest) -> Result<Option<Arc<Transfer>>, Unobtainable> {
+    fn existing(&self, wanted: &Wanted) -> Result<Option<Arc<Transfer>>, Unobtainable> {
+        let digest = &wanted.digest;
         // In this order, since a transfer is unlisted only after its outcome is recorded.
         let arriving = lock(&self.blobs.arriving).get(digest).cloned();
         let stored =
             || self.store.verified(digest).map(|(file, size)| Transfer::stored(file, size));
         match arriving.or_else(|| stored().map(Arc::new)) {
             None => {
-                self.blobs.failure(digest).map_or(Ok(None), |why| Err(Unobtainable::Failed(why)))
+                let failure =
+                    self.blobs.failure(digest).filter(|failure| failure.wanted == *wanted);
+                failure.map_or(Ok(None), |failure| Err(Unobtainable::Failed(failure.reason)))
             }
             found => Ok(found),
         }
@@ -90,7 +109,7 @@ impl Node {
     async fn start(self: &Arc<Self>, wanted: &Wanted) -> Result<Arc<Transfer>, Unobtainable> {
         let _alone = self.blobs.starting.lock().await;
         let Wanted { digest, size, .. } = *wanted;
-        if let Some(transfer) = self.existing(&digest)? {
+        if let Some(transfer) = self.existing(wanted)? {
             return Ok(transfer);
         }
         if self.blobs.count() >= MAX_TRANSFERS {
@@ -125,8 +144,12 @@ impl Node {
             Err(reason) => {
                 tracing::error!(%blob, "cannot fetch a blob: {reason}");
                 let reason: Arc<str> = reason.into();
-                lock(&self.blobs.failed)
-                    .insert(wanted.digest, (Instant::now(), Arc::clone(&reason)));
+                let failure = Failure {
+                    time: Instant::now(),
+                    wanted: wanted.clone(),
+                    reason: Arc::clone(&reason),
+                };
+                lock(&self.blobs.failed).insert(wanted.digest, failure);
                 Phase::Failed(reason)
             }
         };

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use candor_registry::{Descriptor, Error, Image, Kind, Reference, Repository};
+use candor_registry::{Descriptor, Digest, Error, Image, Kind, Reference, Repository};
 use tokio::sync::OnceCell;
 
 use crate::{Node, blocking, lock};
@@ -80,27 +80,37 @@ impl Node {
         if let Err(error @ Error::Refused { .. }) = answer {
             tracing::warn!("{error}; if it is yours, pass it as --allow-host");
         }
-        let Reference::Tag(_) = name.reference else { return };
-        if let Ok(found) = answer {
-            self.catalog.admit(Kind::Manifest, &name.repository, found);
-        }
-        // A tag that was deleted or made private must not come back in the next outage.
-        let digest = answer.as_ref().ok().map(|found| found.digest);
-        let (store, tag) = (Arc::clone(&self.store), name.clone());
-        if let Err(error) = blocking(move || store.set_tag(&tag, digest)).await {
-            tracing::warn!(image = %name, "cannot keep a tag for an outage: {error}; check the store's disk");
+        match (answer, &name.reference) {
+            (Ok(found), Reference::Tag(_)) => {
+                self.catalog.admit(Kind::Manifest, &name.repository, found);
+                self.record(name, Some(found.digest)).await;
+            }
+            // It is recorded along with its content, if that is fetched.
+            (Ok(_), Reference::Digest(_)) => {}
+            // What was deleted or made private must not come back in the next outage.
+            (Err(_), _) => self.record(name, None).await,
         }
     }
 
-    /// Whatever a node holds was public when it was fetched. A tag is never taken from a peer.
+    /// Notes on disk what a name stands for, which is all there is to go by in an outage.
+    pub(crate) async fn record(&self, name: &Image, digest: Option<Digest>) {
+        let (store, owned) = (Arc::clone(&self.store), name.clone());
+        if let Err(error) = blocking(move || store.set_name(&owned, digest)).await {
+            tracing::warn!(image = %name, "cannot keep a name for an outage: {error}; check the store's disk");
+        }
+    }
+
+    /// A caller can bring an outage about, as by a name that the registry chokes on. So content is
+    /// served only under a name that it had here or on a peer. A tag is never taken from a peer.
     async fn despite_outage(&self, name: &Image, error: Error) -> Lookup {
         let digest = match name.reference {
             Reference::Digest(digest) => Some(digest),
-            Reference::Tag(_) => self.store.tag(name),
+            Reference::Tag(_) => self.store.named(name),
         };
         if let Some(digest) = digest {
-            let held = match self.answer_for(&digest).holding() {
-                None => self.peers.find_copy(&digest, &[]).await.map(|(_, held)| held),
+            let under = (!self.store.has_name(name)).then_some(&name.repository);
+            let held = match self.answer_for(&digest, under).holding() {
+                None => self.peers.find_copy(&digest, under, &[]).await.map(|(_, held)| held),
                 held => held,
             };
             if let Some(held) = held {

@@ -57,6 +57,7 @@ struct Node {
     peers: peers::Peers,
     progress: progress::Progress,
     metrics: metrics::Metrics,
+    buffers: server::Buffers,
 }
 
 impl Mirror {
@@ -70,6 +71,7 @@ impl Mirror {
             peers: peers::Peers::new(config.peers, config.address),
             progress: progress::Progress::default(),
             metrics: metrics::Metrics::default(),
+            buffers: server::Buffers::default(),
         })))
     }
 

@@ -1,12 +1,13 @@
 //! The other nodes: who they are, what they hold, and how to fetch from them.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use candor_registry::Digest;
+use candor_registry::{Digest, Repository};
 use futures::stream::{FuturesUnordered, StreamExt};
 use http::header::{CONTENT_RANGE, RANGE};
 use http::{Request, Response, StatusCode};
@@ -25,6 +26,7 @@ use crate::{causes, lock};
 
 /// Marks a request as a peer's, and lets the server refuse to wait in a circle.
 pub(crate) const RANK_HEADER: &str = "candor-rank";
+/// Followed by a digest, and perhaps by `?repository=REGISTRY/PATH`.
 pub(crate) const HOLDINGS_ROUTE: &str = "/peer/v1/holdings/";
 
 /// Enough for two lost packets on a saturated link.
@@ -131,17 +133,17 @@ impl Peers {
     }
 
     /// Asks a peer about a blob, unless it is known to be of no use.
-    pub(crate) async fn consult(&self, peer: SocketAddr, digest: &Digest) -> Answer {
+    pub(crate) async fn consult(&self, peer: SocketAddr, blob: &impl Display) -> Answer {
         if lock(&self.shunned_until).get(&peer).is_some_and(|until| *until > Instant::now()) {
             return Answer::Absent;
         }
-        self.probe(peer, digest).await
+        self.probe(peer, blob).await
     }
 
     /// Starts no download there.
-    pub(crate) async fn probe(&self, peer: SocketAddr, digest: &Digest) -> Answer {
+    pub(crate) async fn probe(&self, peer: SocketAddr, blob: &impl Display) -> Answer {
         let ask = async {
-            let url = format!("http://{peer}{HOLDINGS_ROUTE}{digest}");
+            let url = format!("http://{peer}{HOLDINGS_ROUTE}{blob}");
             let response = self.send(Request::get(url)).await?;
             match response.status() {
                 StatusCode::OK => {
@@ -156,7 +158,7 @@ impl Peers {
         match timeout(PROBE_LIMIT, ask).await {
             Ok(Ok(answer)) => return answer,
             // Peers that have not started yet are the rule at bring-up.
-            Ok(Err(reason)) => tracing::debug!(%peer, %digest, "passing over a peer: {reason}"),
+            Ok(Err(reason)) => tracing::debug!(%peer, %blob, "passing over a peer: {reason}"),
             Err(_) => {
                 tracing::warn!(%peer, "a peer gave no answer within {PROBE_LIMIT:?}; check that its port is open to this node");
                 self.shun(peer, SILENCE_PENALTY);
@@ -169,11 +171,15 @@ impl Peers {
     pub(crate) async fn find_copy(
         &self,
         digest: &Digest,
+        under: Option<&Repository>,
         except: &[SocketAddr],
     ) -> Option<(SocketAddr, Holding)> {
         let (order, own) = (self.order(digest), self.own_address());
         let others = order.first_run().filter(|peer| *peer != own && !except.contains(peer));
-        let ask = |peer| async move { (peer, self.consult(peer, digest).await) };
+        let query =
+            under.map(|repository| format!("?repository={}", escaped(&repository.to_string())));
+        let blob = &format!("{digest}{}", query.unwrap_or_default());
+        let ask = |peer| async move { (peer, self.consult(peer, blob).await) };
         let mut answers: FuturesUnordered<_> = others.map(ask).collect();
         let search = async {
             loop {
@@ -196,8 +202,7 @@ impl Peers {
     ) -> Result<Incoming, String> {
         let Wanted { repository, kind, digest, size } = wanted;
         let (path, route) = (repository.path(), kind.route());
-        let registry: String =
-            form_urlencoded::byte_serialize(repository.registry().as_bytes()).collect();
+        let registry = escaped(repository.registry());
         let request =
             Request::get(format!("http://{peer}/v2/{path}/{route}/{digest}?ns={registry}"))
                 .header(RANGE, format!("bytes={offset}-"))
@@ -218,6 +223,10 @@ impl Peers {
         let request = request.body(Empty::new()).map_err(|error| causes(&error))?;
         self.client.request(request).await.map_err(|error| causes(&error))
     }
+}
+
+fn escaped(text: &str) -> String {
+    form_urlencoded::byte_serialize(text.as_bytes()).collect()
 }
 
 /// The entry that is this machine's, or else the address by which it reaches the others.

@@ -65,7 +65,7 @@ impl Sources<'_> {
             passed.truncate(passed.iter().position(|other| *other == peer).unwrap_or(RUN));
             return Choice { peer: Some((peer, Holding::default())), passed };
         }
-        Choice { peer: peers.find_copy(digest, avoided).await, passed }
+        Choice { peer: peers.find_copy(digest, None, avoided).await, passed }
     }
 
     async fn ask(self, stop: Stop, place: u32, avoided: &[SocketAddr]) -> (Stop, Answer) {

@@ -1,13 +1,15 @@
 //! The cache on disk. Its calls block.
 //!
-//! `partial/HEX` is still arriving, `blobs/HEX` was verified, and `tags/HEX` holds the digest that
-//! a tag last had. Nothing is synced: a blob from an earlier run is verified again before use.
+//! `partial/HEX` is still arriving, `blobs/HEX` was verified, and `names/HEX` holds the digest that
+//! `REPOSITORY:TAG` or `REPOSITORY@DIGEST` last stood for. Nothing is synced: a blob from an earlier
+//! run is verified again before use, as is one whose file has been written to.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
 
 use candor_registry::{Digest, Image};
 use rustix::fs::{FallocateFlags, fallocate};
@@ -32,12 +34,12 @@ pub enum OpenError {
 enum Key {
     Blob(Digest),
     /// By the digest of its full name.
-    Tag(Digest),
+    Name(Digest),
 }
 
 impl Key {
-    fn tag(name: &Image) -> Self {
-        Self::Tag(Digest::of(name.to_string().as_bytes()))
+    fn name(name: &Image) -> Self {
+        Self::Name(Digest::of(name.to_string().as_bytes()))
     }
 }
 
@@ -45,7 +47,8 @@ impl Key {
 struct Entry {
     size: u64,
     used: u64,
-    is_verified: bool,
+    /// The time that its file had when this process verified it.
+    verified_as_of: Option<SystemTime>,
 }
 
 #[derive(Default)]
@@ -58,10 +61,10 @@ struct Index {
 }
 
 impl Index {
-    fn insert(&mut self, key: Key, size: u64, is_verified: bool) {
+    fn insert(&mut self, key: Key, size: u64, verified_as_of: Option<SystemTime>) {
         self.remove(key);
         self.clock += 1;
-        self.entries.insert(key, Entry { size, used: self.clock, is_verified });
+        self.entries.insert(key, Entry { size, used: self.clock, verified_as_of });
         self.by_use.insert(self.clock, key);
         self.kept_bytes += cost(size);
     }
@@ -75,7 +78,7 @@ impl Index {
 
     fn touch(&mut self, key: Key) -> Option<Entry> {
         let entry = *self.entries.get(&key)?;
-        self.insert(key, entry.size, entry.is_verified);
+        self.insert(key, entry.size, entry.verified_as_of);
         Some(entry)
     }
 }
@@ -111,11 +114,11 @@ impl Store {
             fs::remove_file(self.partial_path(&digest))?;
         }
         let blobs = self.files("blobs")?.into_iter().map(|(name, file)| (Key::Blob(name), file));
-        let tags = self.files("tags")?.into_iter().map(|(name, file)| (Key::Tag(name), file));
-        let mut found: Vec<_> = blobs.chain(tags).collect();
+        let names = self.files("names")?.into_iter().map(|(name, file)| (Key::Name(name), file));
+        let mut found: Vec<_> = blobs.chain(names).collect();
         found.sort_by_key(|(_, file)| file.modified().ok());
         let mut index = lock(&self.index);
-        found.into_iter().for_each(|(key, file)| index.insert(key, file.len(), false));
+        found.into_iter().for_each(|(key, file)| index.insert(key, file.len(), None));
         Ok(())
     }
 
@@ -148,10 +151,12 @@ impl Store {
     /// A blob that this process has verified, with its size.
     pub(crate) fn verified(&self, digest: &Digest) -> Option<(File, u64)> {
         let key = Key::Blob(*digest);
-        let entry = lock(&self.index).touch(key).filter(|entry| entry.is_verified)?;
+        let entry = lock(&self.index).touch(key)?;
         let file = File::open(self.path(key)).ok()?;
-        // If it was deleted or cut short from outside, `claim` starts over.
-        (file.metadata().ok()?.len() == entry.size).then_some((file, entry.size))
+        let found = file.metadata().ok()?;
+        // If it was deleted or changed from outside, `claim` starts over.
+        let is_same = found.len() == entry.size && found.modified().ok()? == entry.verified_as_of?;
+        is_same.then_some((file, entry.size))
     }
 
     /// Sets room aside for a blob. The caller makes one claim for a digest at a time.
@@ -184,23 +189,28 @@ impl Store {
         Ok(Slot { file: Arc::new(file), is_filled, reservation })
     }
 
-    pub(crate) fn tag(&self, name: &Image) -> Option<Digest> {
-        let key = Key::tag(name);
+    /// This one does not block.
+    pub(crate) fn has_name(&self, name: &Image) -> bool {
+        lock(&self.index).touch(Key::name(name)).is_some()
+    }
+
+    pub(crate) fn named(&self, name: &Image) -> Option<Digest> {
+        let key = Key::name(name);
         lock(&self.index).touch(key)?;
         fs::read_to_string(self.path(key)).ok()?.parse().ok()
     }
 
-    pub(crate) fn set_tag(&self, name: &Image, digest: Option<Digest>) -> io::Result<()> {
-        if self.tag(name) == digest {
+    pub(crate) fn set_name(&self, name: &Image, digest: Option<Digest>) -> io::Result<()> {
+        if self.named(name) == digest {
             return Ok(());
         }
-        let (key, text) = (Key::tag(name), digest.map(|digest| digest.to_string()));
+        let (key, text) = (Key::name(name), digest.map(|digest| digest.to_string()));
         lock(&self.index).remove(key);
         delete(&self.path(key));
         let Some(text) = text else { return Ok(()) };
         let write = || io::Write::write_all(&mut create(&self.path(key))?, text.as_bytes());
         self.making_room(BLOCK_BYTES, write)?;
-        lock(&self.index).insert(key, text.len() as u64, true);
+        lock(&self.index).insert(key, text.len() as u64, None);
         self.evict_to_capacity();
         Ok(())
     }
@@ -237,7 +247,7 @@ impl Store {
     fn path(&self, key: Key) -> PathBuf {
         match key {
             Key::Blob(digest) => self.folder.join("blobs").join(digest.hex()),
-            Key::Tag(name) => self.folder.join("tags").join(name.hex()),
+            Key::Name(name) => self.folder.join("names").join(name.hex()),
         }
     }
 
@@ -261,8 +271,9 @@ impl Slot {
         let (key, size, store) = (Key::Blob(*digest), *size, Arc::clone(store));
         fs::create_dir_all(store.folder.join("blobs"))?;
         fs::rename(store.partial_path(digest), store.path(key))?;
+        let modified = self.file.metadata().and_then(|file| file.modified()).ok();
         drop(self);
-        lock(&store.index).insert(key, size, true);
+        lock(&store.index).insert(key, size, modified);
         store.evict_to_capacity();
         Ok(())
     }

@@ -19,7 +19,7 @@ pub(crate) const RATE_WINDOW: Duration = Duration::from_secs(5);
 const RATE_STEP: Duration = Duration::from_millis(100);
 
 /// A blob or manifest, and where the registry has it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Wanted {
     pub(crate) repository: Repository,
     pub(crate) kind: Kind,

@@ -11,6 +11,7 @@ use prometheus_client::metrics::counter::Counter;
 use sha2::{Digest as _, Sha256};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
 use crate::progress::Reading;
@@ -39,6 +40,7 @@ pub(super) enum Body {
         node: Arc<Node>,
         wanted: Wanted,
         range: Range<u64>,
+        _turn: OwnedSemaphorePermit,
     },
 }
 
@@ -58,7 +60,7 @@ impl Body {
             Self::Blob { transfer, range, sent, .. } => {
                 follow(stream, transfer, range.clone(), sent).await
             }
-            Self::Direct { node, wanted, range } => {
+            Self::Direct { node, wanted, range, .. } => {
                 let passed = pass_through(stream, node, wanted, range).await;
                 passed.inspect_err(|error| tracing::warn!(blob = %wanted.name(), "cannot pass a blob through: {error}"))
             }

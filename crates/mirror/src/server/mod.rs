@@ -29,12 +29,31 @@ type Response = http::Response<Body>;
 
 /// More wait to be accepted.
 const MAX_CONNECTIONS: usize = 4096;
+/// More wait, which takes moments.
+const MAX_MANIFESTS_READ: usize = 4;
+/// More are refused, as these last as long as their readers like.
+const MAX_PASSING_THROUGH: usize = 32;
 const MAX_HEAD_BYTES: usize = 32 << 10;
 const MAX_HEADERS: usize = 100;
 /// Longer than peers and containerd keep an idle connection, so that they close it first.
 const IDLE_LIMIT: Duration = Duration::from_secs(60);
 /// Out of descriptors, accepting again at once would only spin.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// Turns at the two kinds of work that hold content in memory.
+pub(crate) struct Buffers {
+    manifests: Semaphore,
+    passing_through: Arc<Semaphore>,
+}
+
+impl Default for Buffers {
+    fn default() -> Self {
+        Self {
+            manifests: Semaphore::new(MAX_MANIFESTS_READ),
+            passing_through: Arc::new(Semaphore::new(MAX_PASSING_THROUGH)),
+        }
+    }
+}
 
 pub(crate) async fn serve(node: &Arc<Node>, listener: TcpListener) -> Infallible {
     raise_file_limit();

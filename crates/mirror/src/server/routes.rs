@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use super::body::Body;
 use super::range::{self, Part};
 use super::refusal::Refusal;
-use super::{Request, Response};
+use super::{MAX_PASSING_THROUGH, Request, Response};
 use crate::blobs::Unobtainable;
 use crate::manifest::Manifest;
 use crate::order::Rank;
@@ -40,11 +40,9 @@ async fn route(node: &Arc<Node>, request: &Request) -> Outcome {
     }
     let path = request.uri().path();
     if let Some((repository, kind, reference)) = content_route(path) {
-        let query = request.uri().query().unwrap_or_default().as_bytes();
-        let named =
-            form_urlencoded::parse(query).find(|(key, value)| key == "ns" && !value.is_empty());
+        let named = parameter(request, "ns");
         let first = node.registries.upstreams().first().map_or("", |upstream| upstream.name());
-        let registry = named.as_ref().map_or(first, |(_, registry)| registry);
+        let registry = named.as_deref().unwrap_or(first);
         let name = Repository::new(registry, repository)
             .and_then(|repository| Ok(Image { repository, reference: reference.parse()? }))
             .map_err(|error| Refusal::not_here(kind, error))?;
@@ -53,7 +51,11 @@ async fn route(node: &Arc<Node>, request: &Request) -> Outcome {
             .map_err(|refusal| if named.is_some() { refusal.for_runtime(kind) } else { refusal });
     }
     if let Some(Ok(digest)) = path.strip_prefix(HOLDINGS_ROUTE).map(str::parse) {
-        return match node.answer_for(&digest) {
+        let under = parameter(request, "repository").map(|name| {
+            let (registry, path) = name.split_once('/').unwrap_or_default();
+            Repository::new(registry, path).map_err(|error| Refusal::not_here(Kind::Blob, error))
+        });
+        return match node.answer_for(&digest, under.transpose()?.as_ref()) {
             Answer::Holds(holding) => document(JSON, json!(holding).to_string()),
             Answer::Idle => {
                 Ok(Builder::new().status(StatusCode::NO_CONTENT).body(Body::Omitted(0))?)
@@ -148,7 +150,16 @@ async fn blob(
             if peer.is_some() {
                 return Err(Refusal::new(StatusCode::INSUFFICIENT_STORAGE, "UNAVAILABLE", error));
             }
-            return Ok(head.body(Body::Direct { node: Arc::clone(node), wanted, range })?);
+            let turn = Arc::clone(&node.buffers.passing_through).try_acquire_owned();
+            let _turn = turn.map_err(|_| {
+                let crowd =
+                    format!("{MAX_PASSING_THROUGH} answers are being passed through already");
+                Refusal::unavailable(format!(
+                    "cannot store {}: {error}, and {crowd}",
+                    wanted.name()
+                ))
+            })?;
+            return Ok(head.body(Body::Direct { node: Arc::clone(node), wanted, range, _turn })?);
         }
     };
     // Peers see to this themselves, unless they know this node by another address than it does.
@@ -175,6 +186,7 @@ async fn manifest(node: &Arc<Node>, wanted: &Wanted) -> Result<(Manifest, Body),
         Ok(transfer) => {
             if let Ok(outcome) = timeout(MANIFEST_LIMIT, transfer.verified()).await {
                 outcome.map_err(Refusal::unavailable)?;
+                let _turn = node.buffers.manifests.acquire().await;
                 let file = Arc::clone(&transfer.file);
                 let read = blocking(move || {
                     let mut bytes = vec![0; size as usize];
@@ -215,6 +227,11 @@ async fn manifest(node: &Arc<Node>, wanted: &Wanted) -> Result<(Manifest, Body),
         return Err(Refusal::unavailable(format!("the registry sent other bytes for {name}")));
     }
     Ok((Manifest::read(&bytes), Body::Bytes(bytes.into())))
+}
+
+fn parameter(request: &Request, name: &str) -> Option<String> {
+    let mut pairs = form_urlencoded::parse(request.uri().query()?.as_bytes());
+    pairs.find(|(key, value)| key == name && !value.is_empty()).map(|(_, value)| value.into())
 }
 
 fn header<'a>(request: &'a Request, name: &str) -> Option<&'a str> {

@@ -98,6 +98,36 @@ fn only_listed_registries_are_asked_and_a_blob_is_served_only_under_its_own_name
 }
 
 #[test]
+fn an_outage_opens_a_blob_to_no_other_repository_nor_to_one_that_went_private() {
+    let blob = Blob::of_size(1000);
+    let (registry, nodes) = (Registry::with(&[&blob]), blob.chain::<2>());
+    let [mut holder, peer] = nodes.map(|node| Mirror::start(node, &registry, &nodes, ""));
+    holder.pulls(&blob);
+    registry.set(|state| state.instead = Some("400 Bad Request".into()));
+    for mirror in [&holder, &peer] {
+        assert_eq!(mirror.get(&format!("/v2/other/blobs/{}", blob.digest)).status, 502);
+    }
+    for (answer, status) in [("503 Down", 200), ("403 Private", 404), ("503 Down", 502)] {
+        registry.set(|state| state.instead = Some(answer.into()));
+        holder.restart();
+        let got = holder.get(&blob.path());
+        assert_eq!((got.status, got.finish().is_some()), (status, true), "{answer}");
+    }
+    assert_eq!(peer.get(&blob.path()).status, 502);
+}
+
+#[test]
+fn a_repository_that_is_wrong_about_a_blob_fails_no_others_pull() {
+    let blob = Blob::of_size(1000);
+    let registry = Registry::with(&[&blob]);
+    let wrong = format!("/v2/other/blobs/{}", blob.digest);
+    registry.set(|state| state.content.insert(wrong.clone(), Blob::of_size(5)));
+    let mirror = Mirror::alone(&registry, "");
+    assert_eq!(mirror.get(&wrong).finish(), None);
+    mirror.pulls(&blob);
+}
+
+#[test]
 fn realms_and_redirects_lead_to_no_private_host_that_is_not_allowed() {
     let private =
         Server::start(([127, 0, 0, 1], 0).into(), |_, stream| reply(stream, "200 OK", ""));

@@ -125,6 +125,26 @@ fn a_failed_install_quotes_the_installer_which_has_its_own_settings() {
 }
 
 #[test]
+fn an_install_that_is_run_again_runs_nothing_that_the_function_left() {
+    let pod = Pod::new("", Some("absent")).prepared();
+    let install = || {
+        let mut install = pod.step(&["install", "--once=finished"]);
+        install.env("HOME", pod.volumes.scratch("home")).env("PIP_NO_INDEX", "1");
+        install.output().unwrap().status.success()
+    };
+    let requirements = pod.volumes.scratch("code/requirements.txt");
+    assert!(!install() && !install(), "a failure counts as no run");
+    fs::write(&requirements, "").unwrap();
+    assert!(install());
+
+    let bait = pod.volumes.scratch("bait");
+    std::os::unix::fs::symlink(&bait, pod.volumes.scratch("run/candor.partial")).unwrap();
+    assert!(pod.prepare(&pod.spec.revision()).status().unwrap().success() && !bait.exists());
+    assert_eq!(fs::read_to_string(requirements).unwrap(), "absent");
+    assert!(install(), "pip ran again");
+}
+
+#[test]
 fn a_failed_import_and_a_taken_port_are_named() {
     let pod = Pod::new("import absent", None).prepared();
     insta::assert_snapshot!(pod.last_words(&mut pod.step(&["serve"])), @r#"

@@ -10,11 +10,16 @@ use crate::key::{items, text};
 use crate::plan::World;
 
 const TOKEN_FOLDER: &str = "/candor-store";
+const FINISHED: &str = "candor-finished";
 /// The least that Kubernetes grants.
 const TOKEN_SECONDS: u32 = 600;
 
-/// Returns the volume that the pod then needs, or None if the store is turned off.
-pub(super) fn connect(install: &mut Value, world: &World<'_>) -> Option<Value> {
+/// Returns the volumes that the pod then needs, or None if the store is turned off.
+///
+/// The kubelet runs init containers again when it remakes a pod's sandbox, and by then the pod's
+/// own code has had its hands on the volumes that an installer runs things from. So the container
+/// notes that it has finished, on a volume that no other mounts, and after that does nothing.
+pub(super) fn connect(install: &mut Value, world: &World<'_>) -> Option<[Value; 2]> {
     world.settings.store_capacity()?;
     // Without `.svc`, which the DNS search path would first try as a namespace of that name.
     let url = format!("http://{NAME}.{SYSTEM_NAMESPACE}:{PORT}");
@@ -26,10 +31,19 @@ pub(super) fn connect(install: &mut Value, world: &World<'_>) -> Option<Value> {
     install["env"] =
         json!(unique_by("name", items(install, "/env").iter().cloned().chain(variables)));
 
-    let mount = json!({"name": NAME, "mountPath": TOKEN_FOLDER, "readOnly": true});
-    let mounts = items(install, "/volumeMounts").iter().cloned().chain([mount]);
+    let once = json!(format!("--once=/{FINISHED}/{}", text(install, "/name")));
+    install["command"] = items(install, "/command").iter().cloned().chain([once]).collect();
+
+    let own = [
+        json!({"name": NAME, "mountPath": TOKEN_FOLDER, "readOnly": true}),
+        json!({"name": FINISHED, "mountPath": format!("/{FINISHED}")}),
+    ];
+    let mounts = items(install, "/volumeMounts").iter().cloned().chain(own);
     install["volumeMounts"] = json!(unique_by("mountPath", mounts));
 
     let token = json!({"audience": AUDIENCE, "expirationSeconds": TOKEN_SECONDS, "path": "token"});
-    Some(json!({"name": NAME, "projected": {"sources": [{"serviceAccountToken": token}]}}))
+    Some([
+        json!({"name": NAME, "projected": {"sources": [{"serviceAccountToken": token}]}}),
+        json!({"name": FINISHED, "emptyDir": {}}),
+    ])
 }

@@ -222,8 +222,13 @@ fn token_holders(pod: &Value) -> Vec<&str> {
     let tokens = volumes.filter_map(|it| it.pointer("/projected/sources/0/serviceAccountToken"));
     assert_eq!(tokens.map(|token| &token["audience"]).collect::<Vec<_>>(), ["candor.run/store"]);
     let containers = items(pod, "/initContainers").iter().chain(items(pod, "/containers"));
-    let holds =
-        |it: &&Value| items(it, "/volumeMounts").iter().any(|it| it["name"] == "candor-store");
+    let holds = |it: &&Value| {
+        let mounts = |name: &str| items(it, "/volumeMounts").iter().any(|it| it["name"] == name);
+        let once = json!(format!("--once=/candor-finished/{}", it["name"].as_str().unwrap()));
+        let runs_once = [mounts("candor-finished"), items(it, "/command").contains(&once)];
+        assert_eq!(runs_once, [mounts("candor-store"); 2], "{it}");
+        mounts("candor-store")
+    };
     containers.filter(holds).map(|it| it["name"].as_str().unwrap()).collect()
 }
 

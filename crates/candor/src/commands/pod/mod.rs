@@ -11,7 +11,7 @@ mod prepare;
 
 use std::fs;
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use candor_api::{Code, LastWords};
@@ -30,6 +30,10 @@ pub(crate) struct Pod {
 
     #[arg(long, global = true, hide = true, default_value = "/dev/termination-log")]
     termination_log: PathBuf,
+
+    /// Do nothing if this file exists, and make it on success
+    #[arg(long, global = true, hide = true)]
+    once: Option<PathBuf>,
 }
 
 #[derive(clap::Subcommand)]
@@ -67,6 +71,10 @@ impl Pod {
         {
             return nats.probe();
         }
+        if self.once.as_ref().is_some_and(|file| file.exists()) {
+            output::progress("this step has finished before in this pod");
+            return Ok(());
+        }
         // A container's first process is deaf to the signals that it does not listen for.
         let mut signals = Signals::listen()?;
         output::detach()?;
@@ -82,12 +90,24 @@ impl Pod {
             Step::Serve(serve) => Some(serve.run(&mut signals).await),
         };
         let outcome = outcome.ok_or_else(|| Failure::unable("stopped before it had finished"))?;
+        let outcome = outcome.and_then(|()| self.once.as_deref().map_or(Ok(()), note_finished));
         let Err(Fault { message, words }) = outcome else { return Ok(()) };
         if let Err(error) = fs::write(&self.termination_log, words.to_string()) {
             output::warning(format!("cannot write {}: {error}", self.termination_log.display()));
         }
         Err(Failure::workload(message))
     }
+}
+
+/// Synced, since it is after a node's crash that the step is run again.
+fn note_finished(file: &Path) -> Result<(), Fault> {
+    fs::File::create(file).and_then(|created| created.sync_all()).map_err(|error| {
+        Fault::new(
+            Code::InitFailed,
+            format!("cannot write {}: {error}", file.display()),
+            "check that the volume is writable, and the node's free space",
+        )
+    })
 }
 
 async fn install(contract: Contract) -> Result<(), Fault> {

@@ -81,6 +81,10 @@ pub(super) fn leave_binary(folder: &Path) -> Result<(), Fault> {
 /// Renames the copy into place, since a binary that is running cannot be written.
 fn copy_self(folder: &Path) -> io::Result<()> {
     let partial = folder.join("candor.partial");
-    fs::copy(env::current_exe()?, &partial)?;
+    // The pod's code may have left a link there, for a later run of this to follow.
+    match fs::remove_file(&partial) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+        _ => fs::copy(env::current_exe()?, &partial)?,
+    };
     fs::rename(partial, folder.join("candor"))
 }

@@ -35,9 +35,10 @@ pub(super) fn spec(function: &Function, mut pod: Value, ports: &Ports, world: &W
             resources_only.first().map_or(json!({}), |first| map_at(first, "/resources"));
         let resources = complete(resources, Role::Install, function.namespace(), world);
         let (prepare, mut install) = init_containers(function, &main, &resources, world);
-        let token = install.as_mut().and_then(|install| store::connect(install, world));
+        let for_store = install.as_mut().and_then(|install| store::connect(install, world));
         init.splice(0..0, [prepare].into_iter().chain(install));
-        let volumes = items(&pod, "/volumes").iter().cloned().chain(volumes(function)).chain(token);
+        let volumes = items(&pod, "/volumes").iter().cloned().chain(volumes(function));
+        let volumes = volumes.chain(for_store.into_iter().flatten());
         pod["volumes"] = json!(unique_by("name", volumes));
         add_pull_secret(&mut pod, world);
         fill(&mut pod, json!({"securityContext": {"fsGroup": 1000}}));

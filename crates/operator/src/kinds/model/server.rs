@@ -133,8 +133,8 @@ impl Place<'_> {
         ] {
             install[shared] = server[shared].clone();
         }
-        if let Some(token) = store::connect(&mut install, self.world) {
-            needs.volumes.push(token);
+        if let Some(volumes) = store::connect(&mut install, self.world) {
+            needs.volumes.extend(volumes);
             needs.init_containers.push(install);
         }
     }

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use super::state::Record;
 use super::*;
 use crate::json::merged;
+use crate::plan::Answers;
 
 fn config(spec: Value) -> Value {
     let container = json!({
@@ -27,12 +28,16 @@ fn config(spec: Value) -> Value {
 }
 
 fn plan(parent: &Value, family: &[Value]) -> Plan {
+    plan_with(parent, family, Answers::default())
+}
+
+fn plan_with(parent: &Value, family: &[Value], answers: Answers) -> Plan {
     let Some(Served::DeploymentConfig(config)) = candor_api::decode(parent).object else {
         panic!("{:?}", candor_api::decode(parent).problems)
     };
     let settings = Settings::default();
     let mut world = World::new("", &settings, parent, Timestamp::from_second(1000).unwrap());
-    world.answers.family = Some(family.to_vec());
+    world.answers = Answers { family: Some(family.to_vec()), ..answers };
     config.plan(&world)
 }
 
@@ -87,7 +92,48 @@ fn only_the_server_can_say_that_a_hook_has_vanished() {
     let record = Record { phase: Phase::Running, step, is_launched: true, ..Record::new(2) };
     let controller = written(&created(&parent, &[]), record);
     let pod = Resource::POD.key("store", "shop-1-hook-pre");
-    assert_eq!(plan(&parent, &[controller]).need, Some(Need::Fresh(pod)));
+    let family = [controller];
+    assert_eq!(plan(&parent, &family).need, Some(Need::Fresh(pod.clone())));
+
+    let labels = json!({POD_FOR: "shop-1"});
+    let running = json!({"metadata": {"name": pod.name, "labels": labels}});
+    for (found, fails) in [(Some(running), false), (None, true)] {
+        let fresh = [(pod.clone(), found)].into();
+        let diagnoses = [(pod.clone(), Report::default())].into();
+        let plan = plan_with(&parent, &family, Answers { fresh, diagnoses, ..Answers::default() });
+        assert_eq!(format!("{plan:?}").contains("its pre hook was deleted"), fails, "{plan:?}");
+    }
+}
+
+#[test]
+fn recreate_waits_for_a_pod_or_a_controller_that_the_cache_shows_as_gone() {
+    let parent = config(json!({"strategy": {"type": "Recreate"}}));
+    let new = created(&merged(json!({"status": {"latestVersion": 2}}), parent.clone()), &[]);
+    let (step, began, progressed) = (Some(Step::StopOld), 999, 999);
+    let new =
+        written(&new, Record { phase: Phase::Running, step, began, progressed, ..Record::new(2) });
+    let old = written(&created(&parent, &[]), Record { phase: Phase::Complete, ..Record::new(2) });
+    let unseen = json!({"metadata": {"labels": {"deployment": "shop-1"}}});
+    for (observed, pods, goes_on) in
+        [(3, vec![], true), (3, vec![unseen], false), (2, vec![], false)]
+    {
+        let status =
+            json!({"metadata": {"generation": 3}, "status": {"observedGeneration": observed}});
+        let fresh_pods = [("deploymentconfig=shop".to_owned(), pods)].into();
+        let family = [merged(status, old.clone()), new.clone()];
+        let plan = plan_with(&parent, &family, Answers { fresh_pods, ..Answers::default() });
+        assert_eq!((plan.need, !plan.children.is_empty()), (None, goes_on), "{observed}");
+    }
+}
+
+#[test]
+fn a_superseded_revision_is_not_sent_to_retry() {
+    let parent = config(json!({}));
+    let second = created(&merged(json!({"status": {"latestVersion": 2}}), parent.clone()), &[]);
+    let plan = plan(&parent, &[created(&parent, &[]), second]);
+    let [Child { wish: Wish::Patch(patch), .. }] = &plan.children[..] else { panic!("{plan:?}") };
+    let fix = Controller { number: 1, object: patch }.failure().unwrap().fix;
+    assert!(fix.ends_with("rollout undo dc/shop -n store --to-revision 1"), "{fix}");
 }
 
 #[test]

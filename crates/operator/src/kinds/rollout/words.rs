@@ -89,6 +89,10 @@ pub(super) fn failure(
             let fix = match verdict {
                 Verdict::NoProgress(_) => raise("timeoutSeconds"),
                 Verdict::PastDeadline(_) => raise("activeDeadlineSeconds"),
+                // Only the latest revision can be retried.
+                Verdict::Superseded => {
+                    format!("to go back to it: {} --to-revision {number}", command(config, "undo"))
+                }
                 _ => retry,
             };
             LastWords { code, summary, evidence, fix }

@@ -84,6 +84,13 @@ pub(super) struct Cluster {
     pub(super) pods: Store<Pod>,
 }
 
+impl Controller {
+    pub(super) fn new(record: Record) -> Self {
+        let status = Pods::default();
+        Self { record, is_cancelled: false, status, failures: 0, failures_reported: 0 }
+    }
+}
+
 impl Pod {
     fn serves(&self, revision: i64) -> bool {
         self.revision == revision && self.step.is_none()

@@ -1,77 +1,38 @@
-//! Seeded rollouts under the real state machine, with pods failing, edits arriving, the cache
-//! trailing and the operator dying between any two writes.
+//! Seeded rollouts under the real state machine or the whole planner, with pods failing, edits
+//! arriving, the cache trailing and the operator dying between any two writes.
 
 mod cluster;
+mod planner;
 mod promises;
+mod release;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use candor_api::revision::{Phase, Step};
-use candor_api::rollout::{FailurePolicy, Strategy};
+use candor_api::revision::Phase;
 use fastrand::Rng;
-use serde_json::json;
 
 use self::cluster::{Cluster, Controller, Pod};
-use super::machine::{Action, Decision, Verdict, decide};
-use super::state::{End, Pods, Record, State, stage};
+use self::release::Release;
+use super::machine::{Action, decide};
+use super::state::{End, Pods, Record, State};
 
-const ROLLOUTS: u32 = 10_000;
+/// Whoever decides: the machine alone, or the whole planner, which is far slower.
+type Operator = fn(&mut Simulation) -> Look;
 
-/// What a revision is made of, and what has happened to it.
-struct Release {
-    strategy: Strategy,
-    /// How many of its pods can be ready at once.
-    capacity: i32,
-    has_no_image: bool,
-    failing_task: Option<Step>,
-    /// Someone has cancelled it or deleted one of its tasks.
-    was_disturbed: bool,
-    finished_tasks: BTreeSet<Step>,
-    verdict: Option<Verdict>,
-}
-
-impl Release {
-    fn draw(rng: &mut Rng) -> Self {
-        let mut hook = || {
-            let policy = rng.choice(["Abort", "Retry", "Ignore"]);
-            match rng.u8(..8) {
-                0..3 => json!({"failurePolicy": policy, "execNewPod": {}}),
-                3 => json!({"failurePolicy": policy, "tagImages": [{}]}),
-                _ => json!(null),
-            }
-        };
-        let mut params = json!({"pre": hook(), "mid": hook(), "post": hook()});
-        for bound in ["maxSurge", "maxUnavailable"] {
-            params[bound] = json!([null, 0, 1, 3, "10%", "50%", "100%"])[rng.usize(..7)].take();
-        }
-        params["updatePeriodSeconds"] = json!(rng.choice([1, 1, 1, 4]));
-        let kind = rng.choice(["Rolling", "Rolling", "Rolling", "Rolling", "Recreate", "Custom"]);
-        let strategy = json!({"type": kind, "rollingParams": params, "recreateParams": params});
-        let (health, tasks) =
-            (rng.u8(..10), [Step::PreHook, Step::MidHook, Step::PostHook, Step::Custom]);
-        Self {
-            strategy: serde_json::from_value(strategy).unwrap(),
-            capacity: match health {
-                0 | 1 => 0,
-                2 => rng.i32(1..8),
-                _ => i32::MAX,
-            },
-            has_no_image: health == 0,
-            failing_task: tasks.get(rng.usize(..10)).copied(),
-            was_disturbed: false,
-            finished_tasks: BTreeSet::new(),
-            verdict: None,
-        }
-    }
-
-    fn is_retried(&self, step: Step) -> bool {
-        let hook = stage(step).and_then(|stage| self.strategy.hook(stage));
-        hook.is_some_and(|hook| hook.failure_policy() == FailurePolicy::Retry)
-    }
+/// What the operator makes of its cache.
+#[derive(Default)]
+struct Look {
+    actions: Vec<Action>,
+    /// Why each revision fails that these actions fail.
+    causes: BTreeMap<i64, String>,
+    /// The revision to make after them.
+    new: Option<Record>,
+    alarm: Option<i64>,
 }
 
 struct Simulation {
     seed: u64,
+    operator: Operator,
     rng: Rng,
     cluster: Cluster,
     /// Revision 1 first. One that has no controller yet is due.
@@ -82,11 +43,11 @@ struct Simulation {
 }
 
 impl Simulation {
-    fn new(seed: u64) -> Self {
+    fn new(seed: u64, operator: Operator) -> Self {
         let mut rng = Rng::with_seed(seed);
         let (replicas, history_limit) = (rng.i32(0..=10), rng.usize(..3));
         let (cluster, releases) = (Cluster::new(), vec![Release::draw(&mut rng)]);
-        Self { seed, rng, cluster, releases, replicas, is_paused: false, history_limit }
+        Self { seed, operator, rng, cluster, releases, replicas, is_paused: false, history_limit }
     }
 
     fn release(&mut self, number: i64) -> &mut Release {
@@ -105,7 +66,7 @@ impl Simulation {
     fn something_happens(&mut self) {
         self.cluster.now += i64::from(self.rng.u8(..20) == 0);
         match self.rng.u8(..100) {
-            0..20 => drop(self.operate(true)),
+            0..20 => _ = self.operate(true),
             20..35 => self.cluster.controllers.deliver(self.rng.usize(..6)),
             35..45 => self.cluster.pods.deliver(self.rng.usize(..20)),
             45..97 => self.kubernetes_acts(),
@@ -196,9 +157,8 @@ impl Simulation {
         self.releases.len().try_into().unwrap()
     }
 
-    /// One look. If it is troubled, Kubernetes acts between its writes, and it may die at any.
-    fn operate(&mut self, is_troubled: bool) -> Decision {
-        let (revisions, read) = (self.cluster.view(false), self.cluster.controllers.cached.clone());
+    fn ask_machine(&mut self) -> Look {
+        let revisions = self.cluster.view(false);
         let newest = revisions.last().map_or(0, |latest| latest.number);
         let release = &self.releases[usize::try_from(newest.max(1) - 1).unwrap()];
         let has_pods = revisions.last().is_some_and(|latest| latest.pods.live > 0);
@@ -217,36 +177,42 @@ impl Simulation {
             state.revisions = self.cluster.view(true);
             decision = decide(&state);
         }
-        for &action in &decision.actions {
+        let causes = decision.actions.iter().filter_map(|action| match action {
+            Action::Fail(number, _, verdict) => Some((*number, format!("{verdict:?}"))),
+            _ => None,
+        });
+        let new = (newest < self.due() && !self.is_paused).then(|| Record::new(self.replicas));
+        Look { causes: causes.collect(), new, alarm: decision.alarm, actions: decision.actions }
+    }
+
+    /// One look, and when it asks for the next. If it is troubled, Kubernetes acts between its
+    /// writes, and it may die at any.
+    fn operate(&mut self, is_troubled: bool) -> Option<i64> {
+        let (read, look) = (self.cluster.controllers.cached.clone(), (self.operator)(self));
+        let newest = read.keys().last().copied().unwrap_or(0);
+        for &action in &look.actions {
             if is_troubled && self.rng.u8(..4) == 0 {
                 self.kubernetes_acts();
             }
             if is_troubled && self.rng.u8(..12) == 0 {
                 self.cluster.catch_up();
-                return decision;
+                return look.alarm;
             }
-            if !self.take(action, newest, &read) {
-                return decision;
+            if !self.take(action, &look, newest, &read) {
+                return look.alarm;
             }
         }
-        if newest < self.due() && !self.is_paused {
-            let (record, status) = (Record::new(self.replicas), Pods::default());
-            let new = Controller {
-                record,
-                is_cancelled: false,
-                status,
-                failures: 0,
-                failures_reported: 0,
-            };
-            self.cluster.controllers.write_own(newest + 1, new);
+        if let Some(record) = look.new {
+            self.cluster.controllers.write_own(newest + 1, Controller::new(record));
         }
-        decision
+        look.alarm
     }
 
     /// Returns whether the server accepted it.
     fn take(
         &mut self,
         action: Action,
+        look: &Look,
         latest: i64,
         read: &BTreeMap<i64, (u32, Controller)>,
     ) -> bool {
@@ -264,8 +230,8 @@ impl Simulation {
                 if old.record.phase == Phase::New {
                     self.release(number).finished_tasks.clear();
                 }
-                if let Action::Fail(.., verdict) = action {
-                    self.release(number).verdict = Some(verdict);
+                if record.phase != old.record.phase {
+                    self.release(number).cause = look.causes.get(&number).cloned();
                 }
                 if record.replicas > old.record.replicas {
                     self.check_surge(number, latest);
@@ -315,9 +281,12 @@ impl Simulation {
                 self.run(id, pod);
             }
             self.cluster.catch_up();
-            match self.operate(false).alarm {
+            match self.operate(false) {
                 _ if self.cluster.version() != before => {}
-                Some(alarm) => self.cluster.now = alarm,
+                Some(alarm) => {
+                    self.check_alarm(alarm);
+                    self.cluster.now = alarm;
+                }
                 None => return self.check_ending(),
             }
         }
@@ -325,12 +294,12 @@ impl Simulation {
     }
 }
 
-#[test]
-fn ten_thousand_troubled_rollouts_keep_every_promise() {
+/// Runs at least so many rollouts, and counts how they end.
+fn endings(rollouts: u32, operator: Operator) -> BTreeMap<String, u32> {
     let mut endings = BTreeMap::<String, u32>::new();
     let mut seeds = 0..;
-    while endings.values().sum::<u32>() < ROLLOUTS {
-        let mut simulation = Simulation::new(seeds.next().unwrap());
+    while endings.values().sum::<u32>() < rollouts {
+        let mut simulation = Simulation::new(seeds.next().unwrap(), operator);
         for round in 0..4 {
             simulation.edit();
             (0..simulation.rng.u32(..400)).for_each(|_| simulation.something_happens());
@@ -338,11 +307,25 @@ fn ten_thousand_troubled_rollouts_keep_every_promise() {
                 simulation.settle();
             }
         }
-        for Release { verdict, .. } in simulation.releases {
-            let ending = verdict.map_or("Complete".to_owned(), |verdict| format!("{verdict:?}"));
+        for Release { cause, .. } in simulation.releases {
+            let ending = cause.unwrap_or_else(|| "Complete".to_owned());
             *endings.entry(ending.split('(').next().unwrap().to_owned()).or_default() += 1;
         }
     }
+    endings
+}
+
+#[test]
+fn ten_thousand_troubled_rollouts_keep_every_promise() {
+    let endings = endings(10_000, Simulation::ask_machine);
     // Completion and each of the seven verdicts, or the troubles above have stopped biting.
     assert!(endings.len() == 8 && endings.values().all(|count| *count >= 20), "{endings:?}");
+}
+
+#[test]
+fn so_do_those_under_the_whole_planner() {
+    let endings = endings(300, Simulation::ask_planner);
+    let expected =
+        "Complete HookFailed ImageNotFound RolloutCancelled RolloutTimedOut StrategyFailed";
+    assert!(endings.keys().eq(expected.split(' ')), "{endings:?}");
 }

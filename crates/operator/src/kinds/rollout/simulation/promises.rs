@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use candor_api::revision::Phase;
+use candor_api::revision::{Phase, Step};
 use candor_api::rollout::StrategyType;
 
 use super::Simulation;
@@ -60,6 +60,16 @@ impl Simulation {
         assert!(left >= least, "seed {seed}: {left} pods left, where maxUnavailable needs {least}");
     }
 
+    /// The deadline would end a rollout too, but hours after its timeout.
+    pub(super) fn check_alarm(&mut self, alarm: i64) {
+        let Some((number, Controller { record, .. })) = self.latest() else { return };
+        let awaits_pods = matches!(record.step, Some(Step::StopOld | Step::FirstPod | Step::Scale));
+        let (seed, pause) = (self.seed, alarm.abs_diff(self.cluster.now));
+        let strategy = &self.release(number).strategy;
+        let most = (strategy.timeout() + strategy.update_period()).as_secs() + 1;
+        assert!(!awaits_pods || pause <= most, "seed {seed}: it sleeps through its timeout");
+    }
+
     pub(super) fn check_ending(&mut self) {
         let (seed, active, replicas) = (self.seed, self.active(), self.replicas);
         let is_restorable = active.is_none_or(|active| self.release(active).capacity >= replicas);
@@ -71,9 +81,9 @@ impl Simulation {
             match record.phase {
                 Phase::Complete => {}
                 Phase::Failed if is_latest && is_sound && !release.was_disturbed => {
-                    panic!("seed {seed}: sound revision {number} failed: {:?}", release.verdict)
+                    panic!("seed {seed}: sound revision {number} failed: {:?}", release.cause)
                 }
-                Phase::Failed => assert!(release.verdict.is_some(), "seed {seed}: no cause"),
+                Phase::Failed => assert!(release.cause.is_some(), "seed {seed}: no cause"),
                 phase => panic!("seed {seed}: revision {number} stays {phase:?}"),
             }
             let wanted = if Some(number) == active { replicas } else { 0 };

@@ -134,7 +134,8 @@ class Sleeper:
 def measure(arguments: argparse.Namespace) -> Iterator[Row]:
     with kube.connect() as lab:
         binary = harness.require(arguments.candor) if arguments.candor else harness.build_candor()
-        lab.start_fresh_operator(binary.resolve())
+        binary = binary.resolve()
+        lab.start_fresh_operator(binary)
         with lab.namespace() as namespace:
             harness.output_of([binary, "deploy", "-n", namespace, lab.file([FUNCTION])])
             service = lab.get(f"/api/v1/namespaces/{namespace}/services/{NAME}")

@@ -104,9 +104,6 @@ codes! {
     "Autoscaling" {
         AutoscalerNeedsRequests: "An autoscaler measures utilisation of a resource that is not requested" => "give every container a request for it",
         MetricsUnavailable: "An autoscaler cannot read its metrics" => "install or repair the metrics API",
-        AutoscalerConflict: "An autoscaler targets a workload that scales on demand" => "delete the autoscaler, or remove the annotations for scaling",
-        WakeTimedOut: "No pod was ready within the time for which a call is held" => "find what slows the start, or set candor.run/min-replicas to 1",
-        TooManyCallsHeld: "More calls wait for a pod than the activator holds" => "call again, or set candor.run/min-replicas to 1",
     }
     "Jobs and CronJobs" {
         PreviousRunActive: "An earlier run has not ended, and forbids the next" => "diagnose that Job, and set activeDeadlineSeconds",
@@ -145,6 +142,9 @@ codes! {
         FunctionMissing: "A trigger names a Function that does not exist" => "deploy the Function, or correct the name",
         AuthUnenforceable: "A route's authentication cannot be enforced, so it stays closed" => "create the Secret, or use a gateway that can enforce it",
         RegistryNotAllowed: "An image stream names a registry that the operator may not ask" => "have an administrator add it to the setting allowed-registries",
+        AutoscalerConflict: "An autoscaler targets a workload that scales on demand" => "delete the autoscaler, or remove the annotations for scaling",
+        WakeTimedOut: "No pod was ready within the time for which a call is held" => "find what slows the start, or set candor.run/min-replicas to 1",
+        TooManyCallsHeld: "More calls wait for a pod than the activator holds" => "call again, or set candor.run/min-replicas to 1",
         ApiError: "A request to the API server failed" => "read the quoted error; the operator keeps trying",
     }
     "Anything else" {

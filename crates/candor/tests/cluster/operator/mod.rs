@@ -45,7 +45,7 @@ pub(crate) fn ready(object: &Value) -> &Value {
 }
 
 /// Ends a process that a test started, however the test ends.
-struct Running(Child);
+pub(crate) struct Running(pub(crate) Child);
 
 impl Drop for Running {
     fn drop(&mut self) {

@@ -73,8 +73,10 @@ class Lab:
         with self._request(path) as response:
             return dict(json.load(response))
 
-    def watch(self, path: str) -> Iterator[Json]:
-        with self._request(f"{path}?watch=1&timeoutSeconds={PATIENCE_SECONDS}") as response:
+    def watch(self, path: str, *, from_cache: bool = False) -> Iterator[Json]:
+        """Unless it starts `from_cache`, the server may refuse it for a kind that is at rest."""
+        query = f"watch=1&timeoutSeconds={PATIENCE_SECONDS}" + "&resourceVersion=0" * from_cache
+        with self._request(f"{path}?{query}") as response:
             for event in map(json.loads, response):
                 if event["type"] == "ERROR":
                     raise BenchError(f"the watch of {path} failed: {event['object']}")

@@ -71,7 +71,8 @@ class Sleeper:
         return f"/api/v1/namespaces/{self.namespace}/pods"
 
     def await_replicas(self, replicas: int) -> None:
-        if not any(it["spec"]["replicas"] == replicas for it in self.lab.watch(self.deployments)):
+        versions = self.lab.watch(self.deployments, from_cache=True)
+        if not any(it["spec"]["replicas"] == replicas for it in versions):
             raise BenchError(f"the Deployment did not go to {replicas} replicas")
 
     def await_sleep(self) -> None:
@@ -87,7 +88,8 @@ class Sleeper:
         """Scales, learns the pod's address from a watch, and calls it without awaiting Ready."""
         began = time.perf_counter()
         self.scale({"spec": {"replicas": 1}})
-        pod = next(it for it in self.lab.watch(self.pods) if "podIP" in it["status"])
+        pods = self.lab.watch(self.pods, from_cache=True)
+        pod = next(it for it in pods if "podIP" in it["status"])
         kube.retry("the pod to answer", lambda: call(pod["status"]["podIP"]), pause=0.01)
         return time.perf_counter() - began
 

@@ -1,8 +1,12 @@
 //! Scaling on demand: going to zero, waking, and the edge between the two.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::sync::Mutex;
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Value, json};
 
 use super::models::{container, model, predict};
@@ -12,6 +16,9 @@ use crate::harness::{Namespace, audit_log, eventually, run};
 /// Answers with its pod's name, after the seconds that it is sent.
 const HANDLER: &str =
     "import socket, time; time.sleep(float(event['data'] or 0)); return socket.gethostname()";
+
+/// Held to replace the activator, and to count on there being just one.
+static ONE_ACTIVATOR: Mutex<()> = Mutex::new(());
 
 fn on_demand(mut object: Value) -> Value {
     object["metadata"]["annotations"] =
@@ -77,8 +84,10 @@ fn a_function_sleeps_through_probes_and_wakes_for_200_calls_at_once() {
     assert_eq!((ns.operator_writes().len(), ns.activator_writes()), writes);
 
     // Its successor takes over the port.
+    let turn = ONE_ACTIVATOR.lock();
     let activators = "-l=app.kubernetes.io/name=candor-activator";
     ns.kubectl(["delete", "pods", activators, "-n", "candor-system"]).ok();
+    drop(turn);
     assert_eq!(port(), first_port);
 
     scope(|threads| (0..200).for_each(|_| drop(threads.spawn(|| call(&url, "0.1")))));
@@ -190,6 +199,39 @@ fn a_pod_that_cannot_start_gives_503_with_the_cause_and_a_new_version_is_proven(
     // Nobody has called this one.
     assert!(ns.wait_until_stalled("function/edited", code).contains("KeyError"));
     assert_eq!(ns.get("deployment/edited").unwrap()["spec"]["replicas"], 1);
+}
+
+#[test]
+fn calls_past_the_bound_are_refused_at_once() {
+    let ns = Namespace::new();
+    let mut slow = on_demand(function("slow", HANDLER));
+    let wait = json!({"name": "wait", "image": "busybox", "command": ["sleep", "600"]});
+    let pod = json!({"initContainers": [wait], "terminationGracePeriodSeconds": 1});
+    slow["spec"]["deployment"] = json!({"spec": {"template": {"spec": pod}}});
+    slow["metadata"]["annotations"]["candor.run/max-replicas"] = json!("1");
+    ns.put(&[slow]);
+    let (url, _turn) = (ns.address_of("slow"), ONE_ACTIVATOR.lock());
+    super::await_answer(&format!("{url}healthz"), &[], 503, "");
+
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
+    let send = |_| {
+        let mut stream = TcpStream::connect(url["http://".len()..].trim_end_matches('/')).unwrap();
+        stream.write_all(b"GET / HTTP/1.1\r\nhost: slow\r\n\r\n").unwrap();
+        stream.set_nonblocking(true).unwrap();
+        (stream, Vec::new())
+    };
+    let mut calls: Vec<_> = (0..1010).map(send).collect();
+    eventually("all but 1,000 calls to be refused", || {
+        // The read of a held call would block.
+        calls.iter_mut().for_each(|(stream, answer)| drop(stream.read_to_end(answer)));
+        let answers = calls.iter().map(|(_, answer)| String::from_utf8_lossy(answer));
+        let answers: Vec<_> = answers.filter(|answer| !answer.is_empty()).collect();
+        let is_refusal =
+            |it: &str| it.starts_with("HTTP/1.1 503") && it.contains("[TooManyCallsHeld]");
+        let is_done = answers.len() == 10 && answers.iter().all(|answer| is_refusal(answer));
+        is_done.then_some(()).ok_or(format!("{answers:#?}"))
+    });
 }
 
 #[test]

@@ -150,7 +150,7 @@ impl<'a> Fetch<'a> {
                 // If it found a forgery, its good bytes spare this node a trip to the registry.
                 if let Some((peer, before)) = peer
                     && let Some(now) = node.peers.probe(peer, &wanted.digest).await.holding()
-                    && now.discards != before.discards
+                    && now.may_have_started_over(before)
                 {
                     self.discard();
                     return Ok("it started over".into());

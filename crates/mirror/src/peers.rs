@@ -57,6 +57,11 @@ impl Holding {
     pub(crate) fn whole(size: u64) -> Self {
         Self { size, have: size, ..Self::default() }
     }
+
+    /// For a peer whose answer broke off. One that has finished since no longer counts its discards.
+    pub(crate) fn may_have_started_over(self, before: Self) -> bool {
+        self.discards != before.discards || (self.have == self.size && before.have < self.size)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -247,6 +252,19 @@ fn find_self(list: &[SocketAddr], port: u16) -> Option<SocketAddr> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_peer_that_broke_off_and_has_finished_since_may_have_started_over() {
+        let holding = |have, discards| Holding { size: 9, have, discards, lagging: false };
+        for (before, now, expected) in [
+            (holding(2, 0), holding(5, 0), false),
+            (holding(2, 0), holding(5, 1), true),
+            (holding(2, 0), holding(9, 0), true),
+            (holding(9, 0), holding(9, 0), false),
+        ] {
+            assert_eq!(now.may_have_started_over(before), expected, "{before:?} to {now:?}");
+        }
+    }
 
     #[test]
     fn a_node_that_listens_everywhere_finds_itself_listed_or_not() {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use candor_api::Code;
-use candor_api::scaling::Routes;
+use candor_api::scaling::{CAUSE_HEADER, Routes};
 use http::header::{CONNECTION, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, StatusCode, Version};
 use http_body_util::{BodyExt, Either, Full};
@@ -189,7 +189,7 @@ impl Door {
             headers.insert("grpc-status", HeaderValue::from_static(UNAVAILABLE));
             headers.insert("grpc-message", name.clone());
         }
-        headers.insert("candor-cause", name);
+        headers.insert(CAUSE_HEADER, name);
         response
     }
 }

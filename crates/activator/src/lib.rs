@@ -61,6 +61,7 @@ impl Activator {
             ports: Ports::new(Instant::now()).into(),
             workloads: Mutex::default(),
             lead: watch::Sender::default(),
+            led_from: Mutex::default(),
             connections: Arc::new(Semaphore::new(MOST_CONNECTIONS as usize)),
             calls: Semaphore::new(MOST_CALLS),
         });
@@ -100,6 +101,8 @@ struct Shared {
     workloads: Mutex<BTreeMap<Id, (Arc<Workload>, Task)>>,
     /// Our pod's addresses, while we are the one activator that scales and takes calls.
     lead: watch::Sender<Option<Vec<IpAddr>>>,
+    /// The same, kept after we have lost the lead, since slices may still point there.
+    led_from: Mutex<Vec<IpAddr>>,
     connections: Arc<Semaphore>,
     calls: Semaphore,
 }
@@ -131,8 +134,16 @@ impl Shared {
         if lock(&self.ports).is_empty() {
             return;
         }
-        if timeout(HANDOVER, until(&self.lead, Option::is_none)).await.is_err() {
-            tracing::warn!("no other activator is ready, so sleeping workloads cannot wake");
+        let succeeded = async {
+            until(&self.lead, Option::is_none).await;
+            let own = lock(&self.led_from).clone();
+            let workloads = Vec::from_iter(lock(&self.workloads).values().map(|it| it.0.clone()));
+            for workload in workloads {
+                until(&workload.members, |members| !members.lead_to(&own)).await;
+            }
+        };
+        if timeout(HANDOVER, succeeded).await.is_err() {
+            tracing::warn!("no other activator has taken over, so sleeping workloads cannot wake");
         }
         sleep(LINGER).await;
         drop(self.connections.acquire_many(MOST_CONNECTIONS).await);

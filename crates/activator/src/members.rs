@@ -31,6 +31,10 @@ impl Members {
         self.deployments.values().map(|deployment| deployment.replicas).max()
     }
 
+    pub(crate) fn lead_to(&self, activator: &[IpAddr]) -> bool {
+        self.slices.values().flat_map(|slice| &slice.ready).any(|it| activator.contains(it))
+    }
+
     /// How many pods a Service leads to without us.
     pub(crate) fn endpoints(&self, service: &str) -> usize {
         let family = self.services.get(service).map(|service| &service.family);
@@ -132,6 +136,8 @@ pub(crate) struct Pod {
     pub(crate) addresses: Vec<IpAddr>,
     pub(crate) is_ready: bool,
     pub(crate) is_leaving: bool,
+    /// It has no node, or one of its containers has died or cannot be made.
+    pub(crate) is_failing: bool,
     /// The port and path of the probe that tells all about its readiness, if there is one.
     pub(crate) probe: Option<(u16, &'static str)>,
     named_ports: BTreeMap<String, u16>,
@@ -166,6 +172,7 @@ impl Member for Pod {
             addresses: addresses.filter_map(|it| it["ip"].as_str()?.parse().ok()).collect(),
             is_ready: conditions.any(|it| it["type"] == "Ready" && it["status"] == "True"),
             is_leaving: !metadata["deletionTimestamp"].is_null(),
+            is_failing: is_failing(status),
             probe: telling_probe(spec),
             named_ports: ports.filter_map(named).collect(),
         }
@@ -174,6 +181,17 @@ impl Member for Pod {
     fn shelf(members: &mut Members) -> &mut BTreeMap<String, Self> {
         &mut members.pods
     }
+}
+
+fn is_failing(status: &Value) -> bool {
+    let lists = ["initContainerStatuses", "containerStatuses"].map(|list| items(&status[list]));
+    let fails = |container: &Value| {
+        let waits_for = container["state"]["waiting"]["reason"].as_str();
+        container["restartCount"].as_u64() > Some(0)
+            || waits_for.is_some_and(|it| !["ContainerCreating", "PodInitializing"].contains(&it))
+    };
+    items(&status["conditions"]).iter().any(|it| it["reason"] == "Unschedulable")
+        || lists.into_iter().flatten().any(fails)
 }
 
 /// Candor's own probe, if the pod's other probes only look for an open port. A model's executor
@@ -250,6 +268,21 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_pod_that_is_only_starting_is_not_failing() {
+        let waiting =
+            |reason| json!([{"restartCount": 0, "state": {"waiting": {"reason": reason}}}]);
+        for (status, expected) in [
+            (json!({}), false),
+            (json!({"containerStatuses": waiting("PodInitializing")}), false),
+            (json!({"containerStatuses": waiting("ErrImagePull")}), true),
+            (json!({"initContainerStatuses": [{"restartCount": 1}]}), true),
+            (json!({"conditions": [{"reason": "Unschedulable"}]}), true),
+        ] {
+            assert_eq!(is_failing(&status), expected, "{status}");
+        }
+    }
 
     #[test]
     fn a_pod_is_asked_early_only_if_that_skips_no_probe_of_the_users() {

@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use crate::members::items;
 use crate::workload::Workload;
-use crate::{Shared, lock, until};
+use crate::{Shared, until};
 
 const BETWEEN_GREETINGS: Duration = Duration::from_millis(20);
 const BETWEEN_READINGS: Duration = Duration::from_secs(1);
@@ -76,20 +76,19 @@ async fn while_holding(workload: &Workload, work: impl Future<Output = ()>) {
 
 async fn read_cause(shared: &Shared, workload: &Workload) {
     let (id, Some(owner)) = (&workload.id, workload.owner()) else { return };
-    let (cause, is_lasting) = match shared.server.get(&id.namespace, owner.0, &owner.1).await {
-        Ok(object) => cause_in(&object),
+    let (cause, is_hopeless) = match shared.server.get(&id.namespace, owner.0, &owner.1).await {
+        Ok(object) => {
+            let (cause, is_lasting) = cause_in(&object);
+            // A model's status may be speaking of another of its predictors.
+            let is_about_us = items(&object["spec"]["predictors"]).len() <= 1
+                || workload.members.borrow().pods.values().any(|pod| pod.is_failing);
+            (cause, is_lasting && is_about_us)
+        }
         Err(error) => {
             tracing::warn!(workload = %id, "{error}");
             (Some(Code::ApiError), false)
         }
     };
-    // A model's status may be speaking of another of its predictors.
-    let is_sibling = |other: &Workload| {
-        other.id.namespace == id.namespace
-            && other.id != *id
-            && other.owner().as_ref() == Some(&owner)
-    };
-    let is_hopeless = is_lasting && !lock(&shared.workloads).values().any(|it| is_sibling(&it.0));
     workload.outlook.send_modify(|it| (it.cause, it.is_hopeless) = (cause, is_hopeless));
 }
 

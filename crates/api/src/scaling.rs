@@ -22,6 +22,8 @@ pub const ACTIVATOR: &str = "candor-activator";
 /// Tells a pod on which port to report its [`Load`].
 pub const LOAD_PORT_VARIABLE: &str = "CANDOR_LOAD_PORT";
 pub const LOAD_PORT: u16 = 7979;
+/// The activator sets it to a cause's code, and only for a call that it passed to no pod.
+pub const CAUSE_HEADER: &str = "candor-cause";
 
 const MOST_REPLICAS: u32 = 1000;
 const MOST_CONCURRENCY: u32 = 100_000;

@@ -125,16 +125,16 @@ pub(crate) fn share_replicas(plan: &mut Plan, present: impl Fn(&Key) -> Option<V
         let present = present(key).unwrap_or_default();
         let replicas = present["spec"]["replicas"].as_u64();
         if !is_on_demand(body) {
-            // Nobody would wake it again.
-            if is_on_demand(&present) && replicas == Some(0) && body["spec"]["replicas"].is_null() {
-                body["spec"]["replicas"] = json!(1);
+            // Nobody would wake it again, and it may have gone to sleep since we last saw it.
+            if is_on_demand(&present) && body["spec"]["replicas"].is_null() {
+                body["spec"]["replicas"] = json!(replicas.max(Some(1)));
             }
             continue;
         }
         let (version, notes) =
             (digest(&body["spec"]["template"]), &present["metadata"]["annotations"]);
         let stated = match notes[VERSION] == version {
-            true => replicas.filter(|replicas| notes[FIRST_REPLICAS] == replicas.to_string()),
+            true => replicas.filter(|now| text(&notes[FIRST_REPLICAS], "").parse() == Ok(*now)),
             false => replicas.max(body["spec"]["replicas"].as_u64()),
         };
         body["spec"]["replicas"] = json!(stated);
@@ -175,6 +175,8 @@ mod tests {
             ("a new version starts", None, "b", Some("f"), Some(1)),
             ("opting out wakes it", Some(0), "b", None, Some(1)),
             ("and then nothing is stated", None, "b", None, None),
+            ("it opts in again", None, "b", Some("f"), Some(1)),
+            ("and out, while the activator may be scaling down", None, "b", None, Some(1)),
         ] {
             scaled_to.into_iter().for_each(|count| present["spec"]["replicas"] = json!(count));
             assert_eq!(apply(&mut present, image, label), stated, "{what}");

@@ -208,6 +208,27 @@ fn weights_reach_only_the_splitter_which_keeps_the_predictors_origins() {
 }
 
 #[test]
+fn a_models_service_can_wake_the_old_predictor_until_the_new_one_serves() {
+    use candor_api::scaling::{LABEL, MIN_REPLICAS};
+
+    let predictor =
+        json!({"name": "new", "graph": {"name": "m", "implementation": "SIMPLE_MODEL"}});
+    let model = json!({
+        "apiVersion": "machinelearning.seldon.io/v1", "kind": "SeldonDeployment",
+        "metadata": {"name": "m", "namespace": "shop", "annotations": {MIN_REPLICAS: "0"}},
+        "spec": {"predictors": [predictor]},
+    });
+    let (front, settings) = (Resource::SERVICE.key("shop", "m"), Settings::default());
+    let present = json!({"metadata": {"labels": {LABEL: "m-old"}}, "spec": {"selector": {"seldon-app": "m-old"}}});
+    let world = world(&settings, [(front.clone(), present)]);
+    let plan = planner(candor_api::decode(&model).object.unwrap()).plan(&world);
+    let wish = &plan.children.iter().find(|child| child.key == front).unwrap().wish;
+    let Wish::Apply(service) = wish else { panic!("it is not applied") };
+    assert_eq!(service["spec"]["selector"]["seldon-app"], "m-old");
+    assert_eq!(service["metadata"]["labels"][LABEL], "m-old");
+}
+
+#[test]
 fn a_models_children_keep_within_the_servers_limits() {
     let children = canary(10);
     assert!(children.iter().all(|(key, _)| key.name.len() <= 63));

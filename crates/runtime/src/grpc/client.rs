@@ -73,7 +73,8 @@ impl Client {
         let response = response
             .map_err(|error| Fault { is_unsent: error.is_connect(), ..self.broken(&error) })?;
         let (head, body) = response.into_parts();
-        wire::read_status(&head.headers).transpose()?;
+        let status = wire::read_status(&head.headers).transpose();
+        status.map_err(|fault| fault.unsent_if_unwoken(&head.headers))?;
         if head.status != StatusCode::OK {
             let message = format!("{} answered gRPC with HTTP {}", self.authority, head.status);
             return Err(Fault::new(StatusCode::BAD_GATEWAY, message));

@@ -86,7 +86,7 @@ impl Client {
         let payload = Payload { bytes, format: Format::Rest(BodyHeaders::take(&mut head.headers)) };
         match head.status.is_success() {
             true => Ok(Answer { headers: head.headers, payload }),
-            false => Err(refused(head.status, payload)),
+            false => Err(refused(head.status, payload).unsent_if_unwoken(&head.headers)),
         }
     }
 

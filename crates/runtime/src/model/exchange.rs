@@ -84,7 +84,7 @@ pub(crate) struct Fault {
     pub(crate) message: String,
     /// The unit's own REST error, which a REST caller gets with the unit's name added.
     pub(crate) reply: Option<Box<Payload>>,
-    /// No connection was made, so the call can safely go elsewhere.
+    /// No pod got the call, so it can safely go elsewhere.
     pub(crate) is_unsent: bool,
 }
 
@@ -162,6 +162,10 @@ impl Fault {
     /// A connection could not be made.
     pub(crate) fn unsent(message: impl Into<String>) -> Self {
         Self { is_unsent: true, ..Self::new(StatusCode::SERVICE_UNAVAILABLE, message) }
+    }
+
+    pub(crate) fn unsent_if_unwoken(self, headers: &HeaderMap) -> Self {
+        Self { is_unsent: headers.contains_key(candor_api::scaling::CAUSE_HEADER), ..self }
     }
 
     /// Names the unit that failed, unless one further down is named already.

@@ -105,4 +105,3 @@ pub(super) fn annotations(
         problems.push(problem);
     }
 }
-

@@ -22,7 +22,7 @@ pub(super) fn container(name: &str, delay: u32) -> Value {
     json!({"name": name, "image": "python:3.12-slim", "command": command})
 }
 
-fn predictor(name: &str, traffic: u32, delay: u32) -> Value {
+pub(super) fn predictor(name: &str, traffic: u32, delay: u32) -> Value {
     let pod = json!({"spec": {"containers": [container(name, delay)], "terminationGracePeriodSeconds": 12}});
     json!({"name": name, "traffic": traffic, "graph": {"name": name, "type": "MODEL"}, "componentSpecs": [pod]})
 }

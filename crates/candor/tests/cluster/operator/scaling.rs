@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Value, json};
 
-use super::models::{container, model, predict};
+use super::models::{container, model, predict, predictor};
 use super::{fetch, function, http, object, ready};
 use crate::harness::{Namespace, audit_log, eventually, run};
 
@@ -127,6 +127,21 @@ fn a_model_of_two_pods_wakes_for_rest_and_another_for_grpc() {
     // curl shows no trailers after a body of known length, so the status is not to be seen.
     let answer = std::fs::read(ns.folder().join("answer")).unwrap();
     assert!(String::from_utf8_lossy(&answer).contains("class0"), "{headers}");
+}
+
+#[test]
+fn a_canary_that_cannot_wake_is_passed_over() {
+    let ns = Namespace::new();
+    let mut canary = predictor("canary", 50, 0);
+    canary["annotations"] = json!({"candor.run/idle-timeout": "1s"});
+    canary["componentSpecs"][0]["spec"]["containers"][0]["image"] = json!("absent:1");
+    ns.put(&[model("pair", json!([predictor("main", 50, 0), canary]))]);
+    ns.wait_until_stalled("sdep/pair", "ImageNotFound");
+    let url = ns.address_of("pair");
+    eventually("the model to answer", || predict(&http(), &url));
+    for _ in 0..4 {
+        assert_eq!(predict(&http(), &url), Ok("/main".into()));
+    }
 }
 
 #[test]

@@ -2,6 +2,7 @@
 //! shadow, to pods that split the calls. Only those pods know the weights.
 
 use candor_api::model::{PredictorLayout, Protocol, child_name};
+use candor_api::scaling::LABEL;
 use candor_api::{Code, SeldonDeployment};
 use serde_json::json;
 
@@ -80,14 +81,17 @@ impl Draft<'_> {
             pods["spec"]["replicas"] == 0 || pods["status"]["availableReplicas"].as_i64() > Some(0)
         });
         let present = self.world.get(&key(Resource::SERVICE, &model.metadata, name));
+        let mut metadata = json!({});
         if let Some(present) =
             present.filter(|present| !can_serve && present["spec"]["selector"] != spec["selector"])
         {
             for field in ["selector", "ports"] {
                 spec[field] = present["spec"][field].clone();
             }
+            // The predictor that it still leads to may be asleep, and gone from the manifest.
+            metadata["labels"] = json!({LABEL: present["metadata"]["labels"][LABEL]});
         }
-        self.add_service(name, json!({}), spec);
+        self.add_service(name, metadata, spec);
         Ok(())
     }
 }

@@ -65,4 +65,3 @@ impl Release {
         hook.is_some_and(|hook| hook.failure_policy() == FailurePolicy::Retry)
     }
 }
-

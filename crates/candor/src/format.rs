@@ -14,15 +14,17 @@ pub(crate) enum Format {
 
 impl Format {
     pub(crate) fn print(self, value: &impl Serialize) -> Result<(), Failure> {
+        output::data(self.text(value)?)
+    }
+
+    pub(crate) fn text(self, value: &impl Serialize) -> Result<String, Failure> {
         let text = match self {
             Self::Json => serde_json::to_string_pretty(value)
                 .map(|text| text + "\n")
                 .map_err(|error| error.to_string()),
             Self::Yaml => serde_saphyr::to_string(value).map_err(|error| error.to_string()),
         };
-        output::data(
-            text.map_err(|error| Failure::unable(format!("cannot write the result: {error}")))?,
-        )
+        text.map_err(|error| Failure::unable(format!("cannot write the result: {error}")))
     }
 }
 

@@ -8,6 +8,8 @@ mod format;
 mod input;
 mod output;
 mod signals;
+#[cfg(test)]
+mod tests;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -18,9 +20,18 @@ use clap::Parser;
 use crate::commands::Command;
 use crate::failure::Failure;
 
-/// Runs functions on a laptop and on Kubernetes, and says why something is stuck.
+/// Runs functions, models and apps on Kubernetes, and says why something is stuck.
 #[derive(Parser)]
 #[command(name = "candor", version)]
+#[command(after_help = "\
+Examples:
+  candor init python hello && candor run hello
+  candor install --registry registry.example.com/team
+  candor deploy hello && candor call hello
+  candor why
+
+Exits with 0 on success, 1 if a workload or its manifest is at fault, and 2 if Candor could not do
+its job. Results go to stdout, and progress to stderr.")]
 struct Arguments {
     #[command(subcommand)]
     command: Command,

@@ -99,6 +99,10 @@ pub(crate) fn walk_cause(error: walkdir::Error) -> io::Error {
     error.into_io_error().unwrap_or_else(|| io::Error::other("it links to a folder that it is in"))
 }
 
+pub(crate) fn is_code(path: &Path) -> bool {
+    path.extension().is_some_and(|it| ["py", "js", "mjs", "cjs"].iter().any(|known| it == *known))
+}
+
 fn has_manifest_suffix(path: &Path) -> bool {
     path.extension().is_some_and(|suffix| {
         ["yaml", "yml", "json"].iter().any(|known| suffix.eq_ignore_ascii_case(known))

@@ -130,6 +130,15 @@ impl<'a> Loader<'a> {
             let problem =
                 Problem::error("", format!("the file is larger than {} MiB", MAX_FILE >> 20));
             self.loaded.diagnostics.push(Diagnostic::about(path, problem.hint("split it")));
+        } else if files::is_code(path) {
+            let problem = Problem::error("", "this is source code, and a manifest is needed").hint(
+                "name the folder that holds it and its manifest; `candor init` writes such a folder",
+            );
+            self.loaded.diagnostics.push(Diagnostic::about(path, problem));
+        } else if is_project && text.trim().is_empty() {
+            let problem = Problem::error("", "the file is empty")
+                .hint("a serverless.yml has `service`, `provider` and `functions`");
+            self.loaded.diagnostics.push(Diagnostic::about(path, problem));
         } else if is_text {
             self.source(Source::new(path.to_owned(), &text), found);
         } else {

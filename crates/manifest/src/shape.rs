@@ -33,7 +33,12 @@ pub(crate) fn check_type(node: &Node, value: &Value) -> Vec<Problem> {
             }
             None => Problem::error(key, format!("`{key}` is missing")).hint(HINT),
         };
-    absent.map(explain).collect()
+    let foreign = ["apiVersion", "kind"].into_iter().filter_map(|key| {
+        let odd = value[key].as_str()?.chars().find(|letter| !letter.is_ascii())?;
+        let message = format!("`{key}` has the character U+{:04X}", u32::from(odd));
+        Some(Problem::error(key, message).hint("type it again, in plain ASCII"))
+    });
+    absent.map(explain).chain(foreign).collect()
 }
 
 pub(crate) fn check_name(object: &Value) -> Option<Problem> {

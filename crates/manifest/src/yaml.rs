@@ -223,10 +223,11 @@ fn too_deep() -> Problem {
 
 fn syntax(error: &ScanError, text: &str) -> Problem {
     use ErrorKind::*;
-    let line_at = |back: usize| {
-        error.marker().line().checked_sub(back).and_then(|index| text.lines().nth(index))
-    };
-    let (line, above) = (line_at(1).unwrap_or_default(), line_at(2).unwrap_or_default());
+    let index = error.marker().line().saturating_sub(1);
+    let line = text.lines().nth(index).unwrap_or_default();
+    // The parser notices a broken key only at the next one, past any blank lines and comments.
+    let has_content = |line: &&str| !line.trim().is_empty() && !line.trim().starts_with('#');
+    let above = text.lines().take(index).filter(has_content).last().unwrap_or_default();
     let hint = match error.kind() {
         RecursionLimitExceeded => return too_deep(),
         _ if line.starts_with("```") => {

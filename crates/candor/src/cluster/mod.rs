@@ -60,7 +60,12 @@ impl Cluster {
                 Config::from_custom_kubeconfig(file, &options).await.map_err(unusable)?
             }
             (None, Some(_)) => Config::from_kubeconfig(&options).await.map_err(unusable)?,
-            (None, None) => Config::infer().await.map_err(unusable)?,
+            (None, None) => Config::infer().await.map_err(|error| {
+                // Outside a pod, what a pod's account lacks is beside the point.
+                let is_in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
+                let kubeconfig = std::error::Error::source(&error).filter(|_| !is_in_pod);
+                no_cluster(kubeconfig.unwrap_or(&error))
+            })?,
         };
         if let Some(namespace) = &self.namespace {
             config.default_namespace.clone_from(namespace);
@@ -70,8 +75,12 @@ impl Cluster {
 }
 
 fn unusable(error: impl std::error::Error + 'static) -> Failure {
+    no_cluster(&error)
+}
+
+fn no_cluster(error: &(dyn std::error::Error + 'static)) -> Failure {
     Failure::unable(format!(
         "cannot tell which cluster to use: {}\n  hint: choose one with --kubeconfig, --context or KUBECONFIG",
-        causes(&error)
+        causes(error)
     ))
 }

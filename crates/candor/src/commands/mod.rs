@@ -28,13 +28,13 @@ use crate::failure::Failure;
 pub(crate) enum Command {
     /// Write a small working project
     Init(init::Init),
-    /// Serve functions on this machine, and reload them on save
+    /// Serve functions and models on this machine, and reload them on save
     Run(run::Run),
     /// Find the mistakes in manifests, without a cluster
     Check(check::Check),
     /// Install or upgrade the operator on a cluster
     Install(Box<install::Install>),
-    /// Remove the operator, and keep the functions
+    /// Remove the operator, and keep what it runs
     Uninstall(install::Uninstall),
     /// Apply manifests, and end with their addresses or with what is wrong
     Deploy(deploy::Deploy),
@@ -65,7 +65,7 @@ pub(crate) enum Command {
     Tag(tag::Tag),
     /// Manage a function with flags, as with Kubeless
     Function(Box<kubeless::Function>),
-    /// Manage a route or a schedule with flags, as with Kubeless
+    /// Manage a route, a schedule or a subscription with flags, as with Kubeless
     Trigger(kubeless::Trigger),
     /// Scale a function by a metric, as with Kubeless
     Autoscale(kubeless::Autoscale),

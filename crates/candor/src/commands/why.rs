@@ -12,6 +12,7 @@ use serde_json::json;
 
 use crate::cluster::Cluster;
 use crate::failure::Failure;
+use crate::format::Format;
 use crate::output;
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
@@ -27,8 +28,8 @@ Examples:
 Exits with 0 if all is well, 1 if something is stuck, 2 if Candor cannot look, and 3 if something
 is not ready for no known cause.")]
 pub(crate) struct Why {
-    /// The object to explain [default: everything in the namespace]
-    #[arg(value_name = "KIND/NAME")]
+    /// The object to explain; a bare NAME is a function [default: everything in the namespace]
+    #[arg(value_name = "[KIND/]NAME")]
     target: Option<String>,
 
     /// The object's name, if the first argument is only its kind
@@ -39,7 +40,7 @@ pub(crate) struct Why {
     #[arg(short = 'A', long, conflicts_with = "target")]
     all_namespaces: bool,
 
-    /// What to print in place of text
+    /// Print the state and the findings for programs
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
 
@@ -59,12 +60,6 @@ pub(crate) struct Why {
     cluster: Cluster,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    /// The state and the findings, for programs
-    Json,
-}
-
 impl Why {
     pub(crate) async fn run(self) -> Result<(), Failure> {
         let state = match &self.from {
@@ -81,7 +76,7 @@ impl Why {
     fn offline(&self, path: &Path) -> Result<State, Failure> {
         let evidence = load(path)?;
         let question = self.question(self.cluster.namespace.as_deref().unwrap_or_default())?;
-        let report = question.answer(&evidence).map_err(Failure::unable)?;
+        let report = question.answer(&evidence).map_err(|error| self.unanswered(error))?;
         self.show(&report, &evidence)?;
         Ok(report.state)
     }
@@ -113,7 +108,7 @@ impl Why {
                     return Ok(State::Healthy);
                 }
                 Err(error @ Error::Unreachable { .. }) if shown.is_some() => output::warning(error),
-                Err(error) => return Err(Failure::unable(error)),
+                Err(error) => return Err(self.unanswered(error)),
             }
             tokio::time::sleep(WATCH_INTERVAL).await;
         }
@@ -133,9 +128,24 @@ impl Why {
             (None, Some(name)) => {
                 Ok(Question::Object { kind: target.clone(), name: name.to_owned(), namespace })
             }
+            (None, None) if !target.is_empty() => {
+                let kind = "functions.kubeless.io".to_owned();
+                Ok(Question::Object { kind, name: target.clone(), namespace })
+            }
             _ => Err(Failure::unable(format!(
                 "{target:?} does not name one object\n  hint: write KIND/NAME, such as deployment/orders"
             ))),
+        }
+    }
+
+    /// Someone who wrote a bare word may not have meant a function.
+    fn unanswered(&self, error: Error) -> Failure {
+        let bare = self.target.as_ref().filter(|it| !it.contains('/') && self.name.is_none());
+        match (bare, error) {
+            (Some(name), Error::NotFound(_) | Error::NoSuchKind(_)) => Failure::unable(format!(
+                "there is no function/{name}\n  hint: check the namespace; for another kind write KIND/NAME, such as deployment/{name}"
+            )),
+            (_, error) => Failure::unable(error),
         }
     }
 
@@ -145,6 +155,9 @@ impl Why {
             (None, true) => output::result(format!("{report}\n")),
             (Some(Format::Json), false) => output::data(ascii(&format!("{:#}\n", json!(report)))),
             (Some(Format::Json), true) => output::data(ascii(&format!("{}\n", json!(report)))),
+            (Some(Format::Yaml), _) => {
+                output::result(format!("---\n{}", Format::Yaml.text(&json!(report))?.trim_end()))
+            }
         }?;
         let Some(path) = &self.save else { return Ok(()) };
         // Logs are for their owner's eyes until the owner shares them.

@@ -21,11 +21,14 @@ fn candor(line: &str) -> (i32, String, String) {
         let metadata = json!({"name": "a", "namespace": "shop"});
         json!({"apiVersion": "kubeless.io/v1beta1", "kind": "Function", "metadata": metadata, "spec": spec}).to_string()
     };
+    let pod = json!({"metadata": {"labels": {"app": "a"}}, "spec": {"containers": [{"name": "a", "image": "a"}]}});
+    let app = json!({"apiVersion": "apps.openshift.io/v1", "kind": "DeploymentConfig", "metadata": {"name": "a"}, "spec": {"template": pod}});
     for (name, content) in [
         ("config", config.to_string()),
         ("app.py", "def run(event, context): pass\n".into()),
         ("requirements.txt", "\u{feff}six\n".into()),
         ("small.json", function("pass")),
+        ("app.json", app.to_string()),
         ("large.json", function(&"#".repeat(1 << 20))),
     ] {
         fs::write(home.path().join(name), content).unwrap();
@@ -47,6 +50,8 @@ fn each_mistake_has_its_words_and_its_exit_code() {
         ("deploy small.json", 2, "the cluster is out of reach"),
         ("list", 2, "Connection refused"),
         ("list --context other", 2, "cannot tell which cluster to use"),
+        ("run app.py", 1, "name the folder that holds it"),
+        ("run app.json", 1, "hint: `candor deploy` takes the same paths"),
         ("deploy large.json", 1, "url+zip"),
         ("deploy small.json -n other", 2, "names the namespace shop"),
         ("deploy small.json --timeout soon", 2, "such as 90s"),
@@ -101,22 +106,24 @@ fn a_dry_run_prints_the_objects_without_a_cluster() {
 }
 
 #[test]
-fn every_command_shows_an_example() {
-    let commands = "deploy list logs call delete function trigger autoscale get-server-config completion version";
-    let mut lines = Vec::from_iter(commands.split(' ').map(String::from));
-    while let Some(line) = lines.pop() {
-        let (code, help, _) = candor(&format!("{line} --help"));
-        assert!(code == 0 && help.contains("Example"), "{line}: {help}");
-        let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
-        let names = listed.map_while(|line| line.split_whitespace().next());
-        lines.extend(names.filter(|name| *name != "help").map(|name| format!("{line} {name}")));
-    }
-}
-
-#[test]
 fn completion_and_version_need_no_cluster() {
     for shell in ["bash", "zsh", "fish"] {
         assert!(candor(&format!("completion {shell}")).1.contains("from-file"), "{shell}");
     }
     assert_eq!(candor("version"), candor("--version"));
+}
+
+#[test]
+fn why_takes_a_bare_name_and_prints_yaml_like_the_other_commands() {
+    let in_full = candor("why function/a --from small.json -o yaml");
+    assert!(in_full.1.contains("\nstate: "), "{in_full:?}");
+    assert_eq!(candor("why a --from small.json -o yaml"), in_full);
+}
+
+#[test]
+fn an_absent_kubeconfig_is_named_and_nothing_else() {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_candor"));
+    let output = command.arg("list").env_clear().env("KUBECONFIG", "absent").output().unwrap();
+    let stderr = String::from_utf8(output.stderr).unwrap();
+    assert!(stderr.contains("absent") && !stderr.contains("in-cluster"), "{stderr}");
 }

@@ -153,7 +153,7 @@ fn a_failed_import_and_a_taken_port_are_named() {
     > Traceback (most recent call last):
     > File "app.py", line 1, in <module>
     > import absent
-    fix: correct the code or its dependencies; `candor run` loads it on your machine
+    fix: add the package that provides `absent` to requirements.txt, or correct the import
     "#);
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = taken.local_addr().unwrap().port().to_string();

@@ -72,6 +72,7 @@ fn one_cause_is_named_live_from_files_and_as_a_plugin() {
     assert!(ran.stdout.contains(CAUSE), "{}", ran.stdout);
 
     namespace.candor(["why", "deploy/absent"]).fails(2, &["there is no deployment/absent"]);
+    namespace.candor(["why", "shop"]).fails(2, &["no function/shop", "such as deployment/shop"]);
     namespace.candor(["why", "gadget/shop"]).fails(2, &["no kind is called"]);
 }
 

@@ -60,6 +60,8 @@ fn each_mistake_is_reported_once_at_its_line() {
         ),
         (FUNCTION.replace("  handler", "\thandler"), "not tabs"),
         (FUNCTION.replace("handler: ", "handler:\u{a0}"), "no-break space"),
+        (format!("{OTHER}a:\n  b:\u{a0}1\n\n  c: 2"), "no-break space"),
+        (OTHER.replace("Thing", "Ｔhing"), "2 Error kind: `kind` has the character U+FF34"),
         (format!("```yaml\n{FUNCTION}```\n"), "Markdown fence"),
         (
             format!("{FUNCTION}---\n{FUNCTION}"),
@@ -214,4 +216,10 @@ fn no_diagnostic_shows_a_secrets_data() {
             "{input}"
         );
     }
+}
+
+#[test]
+fn an_empty_project_file_is_named() {
+    let found = findings(&load_path(folder(&[("serverless.yml", "\n")]).path()));
+    assert!(found.len() == 1 && found[0].contains("the file is empty"), "{found:?}");
 }

@@ -1,6 +1,7 @@
 //! One function behind HTTP, with Kubeless's routes and status codes.
 
 mod language;
+mod missing;
 mod start;
 
 use std::sync::Arc;

@@ -13,6 +13,7 @@ use tokio::process::Command;
 
 use super::Function;
 use super::language::Traits;
+use super::missing;
 use crate::body::{BodyLimit, Budget};
 use crate::frame::MAX_BODY;
 use crate::launcher::Launcher;
@@ -36,9 +37,9 @@ pub enum StartError {
     Interpreter(#[from] InterpreterError),
     #[error(transparent)]
     Install(#[from] InstallError),
-    #[error("its handler {handler} cannot be loaded:\n{}", explanation.trim_end())]
+    #[error("its handler {handler} cannot be loaded:\n{}", with_hint(explanation))]
     Import { handler: String, explanation: String },
-    #[error("{what} cannot be loaded:\n{}", explanation.trim_end())]
+    #[error("{what} cannot be loaded:\n{}", with_hint(explanation))]
     Load { what: String, explanation: String },
     #[error("{problem}\n  hint: {fix}")]
     Unit { problem: String, fix: &'static str },
@@ -48,7 +49,22 @@ pub enum StartError {
     Scratch(#[from] io::Error),
 }
 
+fn with_hint(traceback: &str) -> String {
+    let hint = missing::fix(traceback).map(|fix| format!("\n  hint: {fix}"));
+    traceback.trim_end().to_owned() + &hint.unwrap_or_default()
+}
+
 impl StartError {
+    /// What to do, if the code failed to load for want of a package.
+    pub fn missing_package_fix(&self) -> Option<String> {
+        match self {
+            Self::Import { explanation, .. } | Self::Load { explanation, .. } => {
+                missing::fix(explanation)
+            }
+            _ => None,
+        }
+    }
+
     /// Whether the function has to change, rather than the machine.
     pub fn is_workload_fault(&self) -> bool {
         match self {

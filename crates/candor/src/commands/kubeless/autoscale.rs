@@ -11,6 +11,7 @@ const FIELD: &str = "horizontalPodAutoscaler";
 const EXAMPLES: &str = "\
 Examples:
   candor autoscale create orders --min 2 --max 10 --metric cpu --value 70
+  candor autoscale list
   candor autoscale delete orders";
 
 #[derive(clap::Args)]
@@ -35,6 +36,7 @@ enum Verb {
     },
     /// List the functions that scale by a metric
     #[command(visible_alias = "ls")]
+    #[command(after_help = EXAMPLES)]
     List(Listing),
     /// Stop scaling the named function
     #[command(after_help = EXAMPLES)]

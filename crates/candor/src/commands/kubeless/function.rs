@@ -50,11 +50,14 @@ enum Verb {
         flags: Flags,
     },
     /// Call a function, and print its answer
+    #[command(after_help = "Example:\n  candor function call hello -d world")]
     Call(call::Call),
     /// Print a function's logs
+    #[command(after_help = "Example:\n  candor function logs hello -f")]
     Logs(logs::Logs),
     /// List functions
     #[command(visible_alias = "ls")]
+    #[command(after_help = "Example:\n  candor function list -A")]
     List(Listing),
     /// Show one function
     #[command(after_help = "Examples:\n  candor function describe hello -o yaml")]
@@ -63,13 +66,14 @@ enum Verb {
         #[arg(value_name = "NAME")]
         target: Target,
         /// Print the whole object
-        #[arg(short, long, alias = "output", value_name = "FORMAT")]
+        #[arg(short, long = "output", visible_alias = "out", value_name = "FORMAT")]
         out: Option<Format>,
     },
     /// Show how often functions were called, and how they fared
     #[command(visible_alias = "stats")]
     Top(Top),
     /// Delete a function and its triggers
+    #[command(after_help = "Example:\n  candor function delete hello")]
     Delete(Removal),
 }
 

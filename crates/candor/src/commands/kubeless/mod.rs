@@ -37,10 +37,10 @@ struct Write {
     name: String,
 
     /// Print the result, and write nothing
-    #[arg(long, alias = "dry-run")]
-    dryrun: bool,
+    #[arg(long, visible_alias = "dryrun")]
+    dry_run: bool,
 
-    /// The format of --dryrun [default: yaml], or else of the outcome
+    /// The format of --dry-run [default: yaml], or else of the outcome
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
 
@@ -62,7 +62,7 @@ impl Write {
     /// Refuses what exists: replacing it would drop every setting that the flags leave out.
     async fn create(&self, cluster: &Cluster, objects: Vec<Value>) -> Result<(), Failure> {
         let documents = objects.iter().map(validate).collect::<Result<Vec<_>, _>>()?;
-        if self.dryrun {
+        if self.dry_run {
             return self.print(documents.iter().map(|document| &document.value));
         }
         let client = cluster.connect().await?;
@@ -97,7 +97,7 @@ impl Write {
             validate(&value)?;
             let edited: DynamicObject = serde_json::from_value(value)
                 .map_err(|error| Failure::workload(format!("cannot update {target}: {error}")))?;
-            if self.dryrun {
+            if self.dry_run {
                 return self.print([&manifest(edited)]);
             }
             match target.api(&client).replace(&self.name, &params, &edited).await {
@@ -200,16 +200,13 @@ fn read_text(path: &Path) -> Result<String, Failure> {
 
 /// What every `list` takes.
 #[derive(clap::Args)]
-#[command(
-    after_help = "Examples:\n  candor function list -A\n  candor trigger http list -o json\n  candor autoscale list -n shop"
-)]
 struct Listing {
     /// Look in every namespace
     #[arg(short = 'A', long)]
     all_namespaces: bool,
 
     /// Print the whole objects, or more columns
-    #[arg(short, long, alias = "output", value_name = "FORMAT")]
+    #[arg(short, long = "output", visible_alias = "out", value_name = "FORMAT")]
     out: Option<Layout>,
 }
 
@@ -280,9 +277,6 @@ fn cell(value: Option<&Value>) -> String {
 
 /// What every `delete` takes.
 #[derive(clap::Args)]
-#[command(
-    after_help = "Examples:\n  candor function delete orders\n  candor trigger cronjob delete nightly -n shop"
-)]
 struct Removal {
     /// The object's name
     #[arg(value_parser = cluster::parse_name)]

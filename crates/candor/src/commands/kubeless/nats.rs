@@ -65,7 +65,9 @@ impl Flags for Topic {
     const EXAMPLES: &str = "\
 Examples:
   candor trigger nats create orders --trigger-topic orders.created --function-selector function=ship
-  candor trigger nats update orders --max-attempts 10";
+  candor trigger nats update orders --max-attempts 10
+  candor trigger nats list
+  candor trigger nats delete orders";
     const COLUMNS: &[Column] = &[
         ("TOPIC", "/spec/topic"),
         ("FUNCTIONS", "/status/functions"),
@@ -135,9 +137,11 @@ pub(super) struct Publish {
     #[arg(long, env = "NATS_URL", hide_env_values = true)]
     url: String,
 
+    /// The subject to publish to
     #[arg(long, value_name = "SUBJECT", value_parser = parse_subject)]
     topic: String,
 
+    /// The message's body
     #[arg(long, value_name = "TEXT")]
     message: String,
 

@@ -27,7 +27,7 @@ pub(super) struct Top {
     function: Option<String>,
 
     /// Print the figures for programs
-    #[arg(short, long, alias = "output", value_name = "FORMAT")]
+    #[arg(short, long = "output", visible_alias = "out", value_name = "FORMAT")]
     out: Option<Format>,
 }
 

@@ -56,9 +56,10 @@ pub(super) enum Verb<F: Flags> {
         flags: F,
     },
     /// Delete a trigger
+    #[command(after_help = F::EXAMPLES)]
     Delete(Removal),
     /// List triggers
-    #[command(visible_alias = "ls")]
+    #[command(visible_alias = "ls", after_help = F::EXAMPLES)]
     List(Listing),
 }
 
@@ -163,7 +164,9 @@ impl Flags for Route {
     const EXAMPLES: &str = "\
 Examples:
   candor trigger http create hello --function-name hello --hostname hello.example.com
-  candor trigger http update hello --basic-auth-secret staff --cors-enable=false";
+  candor trigger http update hello --basic-auth-secret staff --cors-enable=false
+  candor trigger http list -o wide
+  candor trigger http delete hello";
     const COLUMNS: &[Column] =
         &[("FUNCTION", "/spec/function-name"), ("HOST", "/spec/host-name"), ("PATH", "/spec/path")];
     const DEFAULTS: &[(&str, &str)] = &[("gateway", "nginx")];
@@ -206,7 +209,9 @@ impl Flags for Schedule {
     const EXAMPLES: &str = "\
 Examples:
   candor trigger cronjob create nightly --function hello --schedule '30 2 * * *'
-  candor trigger cronjob update nightly -p '{\"full\": true}'";
+  candor trigger cronjob update nightly -p '{\"full\": true}'
+  candor trigger cronjob list -A
+  candor trigger cronjob delete nightly";
     const COLUMNS: &[Column] =
         &[("FUNCTION", "/spec/function-name"), ("SCHEDULE", "/spec/schedule")];
 

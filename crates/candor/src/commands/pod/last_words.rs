@@ -55,6 +55,7 @@ impl Fault {
             }
             _ => split(Code::InitFailed, &error.to_string()),
         };
+        let words = LastWords { fix: error.missing_package_fix().unwrap_or(words.fix), ..words };
         Self { message, words: Box::new(words) }
     }
 }

@@ -55,9 +55,13 @@ pub(super) fn plan(documents: &[Document], flags: &[UnitFlag]) -> Result<Planned
         ));
     }
     if plan.functions.is_empty() && models.is_empty() {
-        let reasons: String = warnings.iter().map(|warning| format!("\n{warning}")).collect();
+        let reasons: String = warnings.iter().map(|warning| format!("\n  {warning}")).collect();
+        let hint = match warnings.is_empty() {
+            true => "`candor init python DIR` writes one",
+            false => "`candor deploy` takes the same paths, and runs them on a cluster",
+        };
         return Err(format!(
-            "the input holds no function or model to run; `candor init python DIR` writes one{reasons}"
+            "the input holds no function or model to run{reasons}\n  hint: {hint}"
         ));
     }
     // The loader has warned of triggers whose function is elsewhere.

@@ -158,6 +158,7 @@ fn a_failed_import_shows_only_the_users_traceback() {
     KeyError: 'boom'
     "#);
     for (code, expected) in [
+        ("import absent", "hint: add the package that provides `absent` to requirements.txt"),
         ("def mian(e, c): pass", "has no function named main; it defines: mian"),
         ("def main(a, b, c): pass", "takes (a, b, c), but is called with (event, context)"),
         (

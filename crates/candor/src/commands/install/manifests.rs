@@ -218,12 +218,23 @@ fn operator_rights(kinds: &[Kind]) -> [Manifest; 5] {
         rule("", &["pods"], &["get", "create", "delete"]),
         rule("image.openshift.io", &["imagestreams"], &["get", "list", "watch", "create", "patch"]),
     ];
+    // For the pull secrets with which a stream's registries are asked.
+    let mut streams = rule("", &["serviceaccounts"], &["get"]);
+    streams["resourceNames"] = json!(["default"]);
+    let among =
+        |some: &[Kind]| Vec::from_iter(some.iter().copied().filter(|it| kinds.contains(it)));
+    let read_by_name = among(&[Kind::Function, Kind::DeploymentConfig, Kind::ImageStream]);
+    let parents = Vec::from_iter(kinds.iter().copied().filter(|kind| *kind != Kind::ImageStream));
     let rules = [
         if kinds.contains(&Kind::DeploymentConfig) { rollouts } else { Vec::new() },
-        served_rules(kinds, "", &["get", "list", "watch", "patch"]),
+        if kinds.contains(&Kind::ImageStream) { vec![streams] } else { Vec::new() },
+        served_rules(kinds, "", &["list", "watch", "patch"]),
+        served_rules(&read_by_name, "", &["get"]),
         served_rules(kinds, "/status", &["patch"]),
-        // Some clusters ask this of whoever sets a blocking owner reference.
-        served_rules(kinds, "/finalizers", &["update"]),
+        // Some clusters, such as OpenShift, ask the first of whoever sets a blocking owner
+        // reference, and the second of whoever gives an object an owner: a trigger its function.
+        served_rules(&parents, "/finalizers", &["update"]),
+        served_rules(&[Kind::HttpTrigger, Kind::CronJobTrigger], "", &["delete"]),
         vec![
             rule("", &["configmaps", "services"], &manage),
             rule("apps", &["deployments"], &manage),
@@ -235,7 +246,7 @@ fn operator_rights(kinds: &[Kind]) -> [Manifest; 5] {
             rule("", &["pods", "limitranges"], &["list", "watch"]),
             rule("apps", &["replicasets"], &["list"]),
             rule("", &["events"], &["list", "create"]),
-            rule("", &["secrets", "serviceaccounts"], &["get"]),
+            rule("", &["secrets"], &["get"]),
             rule("networking.k8s.io", &["ingressclasses"], &["get"]),
         ],
     ];

@@ -173,6 +173,11 @@ pub fn nearest<'a>(
     written: &str,
     candidates: impl IntoIterator<Item = &'a str>,
 ) -> Option<&'a str> {
+    // No name is longer, and comparing two words takes the product of their lengths.
+    const LONGEST: usize = 317;
+    if written.len() > LONGEST {
+        return None;
+    }
     let fold = |word: &str| word.to_lowercase().replace(['-', '_'], "");
     let written = fold(written);
     let allowed = (written.len() / 3).clamp(1, 4);

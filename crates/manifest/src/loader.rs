@@ -17,6 +17,9 @@ use crate::{
     serverless, template, yaml,
 };
 
+/// Each compares a trigger's function with all that there are.
+const MAX_SUGGESTIONS: usize = 100;
+
 #[derive(Clone, Copy, PartialEq)]
 enum Found {
     ByName,
@@ -301,9 +304,9 @@ impl<'a> Loader<'a> {
     }
 
     fn translate_routes(&mut self) {
+        let services = openshift::route::Services::among(&self.loaded.documents);
         for (route, source) in std::mem::take(&mut self.routes) {
-            let (objects, problems) =
-                openshift::route::translate(&route, &self.loaded.documents, &self.options);
+            let (objects, problems) = openshift::route::translate(&route, &services, &self.options);
             let mut mistakes: Vec<_> = problems.into_iter().map(|it| route.place(it)).collect();
             mistakes.extend(objects.iter().flat_map(|object| self.object(object, &source, None)));
             let diagnose = |(span, problem)| source.diagnose(span, problem);
@@ -334,6 +337,7 @@ impl<'a> Loader<'a> {
         {
             namespaces.entry(&known.name).or_default().insert(&known.namespace);
         }
+        let mut suggestions = 0..MAX_SUGGESTIONS;
         for target in self.targets.drain(..) {
             // A namespace that is not written may turn out to be any.
             let is_near = |found: &HashSet<&str>| {
@@ -343,7 +347,10 @@ impl<'a> Loader<'a> {
             };
             if !namespaces.get(&*target.function).is_some_and(is_near) {
                 let others = namespaces.keys().copied().filter(|name| *name != target.function);
-                let problem = target.warning.problem.suggest(&target.function, others);
+                let problem = match suggestions.next() {
+                    Some(_) => target.warning.problem.suggest(&target.function, others),
+                    None => target.warning.problem,
+                };
                 self.loaded.diagnostics.push(Diagnostic { problem, ..target.warning });
             }
         }

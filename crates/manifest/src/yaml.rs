@@ -11,6 +11,9 @@ use crate::node::{Data, Node, Span};
 pub(crate) const MAX_DEPTH: usize = 100;
 /// How much aliases, or variables, may add to one file.
 pub(crate) const MAX_EXPANSION: usize = 128 << 20;
+/// Each mistake repeats the keys above it. YAML itself allows a plain key no more.
+const MAX_KEY: usize = 1024;
+const MAX_MISTAKES: usize = 1000;
 
 pub(crate) type Mistake = (Span, Problem);
 
@@ -138,6 +141,9 @@ impl<'a> Reader<'a> {
                 format!("anchors and aliases expand to more than {} MiB", MAX_EXPANSION >> 20),
             )
             .hint("use fewer aliases of aliases")
+        } else if self.parsed.mistakes.len() >= MAX_MISTAKES {
+            Problem::error("", format!("the file is not read past {MAX_MISTAKES} mistakes"))
+                .hint("correct those, and check it again")
         } else {
             return Ok(());
         };
@@ -167,6 +173,10 @@ impl<'a> Reader<'a> {
                 let hint = "if this is a template such as `{{ name }}`, render it first, or put it in quotes";
                 return Err((key.span, self.error("a key is a map or a list").hint(hint)));
             };
+            if name.chars().nth(MAX_KEY).is_some() {
+                let problem = self.error(&format!("a key is longer than {MAX_KEY} characters"));
+                return Err((key.span, problem.hint("make the text a value, under a short key")));
+            }
             let Some(mut value) = self.child(Step::Key(name.to_owned()))? else { break };
             value.span = Span { start: key.span.start, end: value.span.end.max(key.span.end) };
             span.end = span.end.max(value.span.end);

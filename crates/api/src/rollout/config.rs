@@ -87,10 +87,6 @@ impl DeploymentConfigSpec {
         self.pod_list("containers")
     }
 
-    pub fn init_containers(&self) -> &[Value] {
-        self.pod_list("initContainers")
-    }
-
     /// The container that a hook names, or the only one if it names none.
     pub fn hook_container(&self, name: Option<&str>) -> Option<&Value> {
         match (name, self.containers()) {

@@ -1,6 +1,6 @@
 //! `candor why`: names the root cause of whatever is stuck.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -180,6 +180,19 @@ fn ascii(json: &str) -> String {
     safe
 }
 
+/// All of it is parsed into memory.
+const MAX_EVIDENCE: u64 = 1 << 30;
+
+fn read_up_to(path: &Path, room: u64) -> std::io::Result<Vec<u8>> {
+    let (file, mut bytes) = (std::fs::File::open(path)?, Vec::new());
+    if file.metadata()?.len() > room || file.take(room + 1).read_to_end(&mut bytes)? as u64 > room {
+        let (limit, hint) = (MAX_EVIDENCE >> 30, "give only the namespaces in question");
+        let reason = format!("the evidence is over the limit of {limit} GiB\n  hint: {hint}");
+        return Err(std::io::Error::other(reason));
+    }
+    Ok(bytes)
+}
+
 /// Reads a file, a folder of files, or standard input for `-`.
 fn load(path: &Path) -> Result<Evidence, Failure> {
     let unreadable = |path: &Path, error: std::io::Error| {
@@ -187,7 +200,7 @@ fn load(path: &Path) -> Result<Evidence, Failure> {
     };
     let path = if path == Path::new("-") { Path::new("/dev/stdin") } else { path };
     let mut files = Vec::new();
-    let mut saved = None;
+    let (mut saved, mut room) = (None, MAX_EVIDENCE);
     for entry in walkdir::WalkDir::new(path).sort_by_file_name() {
         let entry = entry.map_err(|error| unreadable(path, error.into()))?;
         let file = entry.path();
@@ -196,7 +209,8 @@ fn load(path: &Path) -> Result<Evidence, Failure> {
         if file.is_dir() || (entry.depth() > 0 && !is_data && entry.file_name() != "logs.txt") {
             continue;
         }
-        let bytes = std::fs::read(file).map_err(|error| unreadable(file, error))?;
+        let bytes = read_up_to(file, room).map_err(|error| unreadable(file, error))?;
+        room -= bytes.len() as u64;
         files.push((file.display().to_string(), String::from_utf8_lossy(&bytes).into_owned()));
         saved = saved
             .max(file.metadata().ok().filter(|it| it.is_file()).and_then(|it| it.modified().ok()));
@@ -208,6 +222,17 @@ fn load(path: &Path) -> Result<Evidence, Failure> {
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
+
+    #[test]
+    fn evidence_past_the_limit_is_refused_even_if_it_never_ends() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        file.as_file().set_len(10).unwrap();
+        assert_eq!(super::read_up_to(file.path(), 10).unwrap().len(), 10);
+        for path in [file.path(), "/dev/zero".as_ref()] {
+            let error = super::read_up_to(path, 9).unwrap_err().to_string();
+            assert!(error.contains("over the limit"), "{error}");
+        }
+    }
 
     #[test]
     fn json_keeps_its_meaning_and_cannot_steer_a_terminal() {

@@ -1,6 +1,9 @@
 //! A Route to an Ingress. One that would be more open than it was written is skipped instead.
 
+use std::collections::HashMap;
+
 use candor_api::{FieldPath, Problem, quoted};
+use indexmap::IndexMap;
 use serde_json::{Value, json};
 
 use super::idle_annotation;
@@ -29,16 +32,40 @@ const DEFAULT_WEIGHT: i64 = 100;
 const DEFAULT_DOMAIN: &str = "localhost";
 const LONGEST_LABEL: usize = 63;
 
-/// The Ingress, and a Secret if the Route holds a key. `others` are searched for its Service.
+/// The ports of the Services in the input, by name and then by namespace.
+pub(crate) struct Services(HashMap<String, IndexMap<String, Value>>);
+
+impl Services {
+    pub(crate) fn among(documents: &[Document]) -> Self {
+        let mut all = HashMap::<_, IndexMap<_, _>>::new();
+        for service in documents.iter().map(|it| &it.value).filter(|it| it["kind"] == "Service") {
+            let [name, namespace] = ["name", "namespace"]
+                .map(|key| service["metadata"][key].as_str().unwrap_or_default().to_owned());
+            all.entry(name).or_default().insert(namespace, service["spec"]["ports"].clone());
+        }
+        Self(all)
+    }
+
+    /// A namespace that is not written may turn out to be any.
+    fn ports(&self, name: &str, namespace: Option<&str>) -> &[Value] {
+        let found = self.0.get(name).and_then(|namesakes| {
+            let own = namesakes.get(namespace.unwrap_or_default()).or(namesakes.get(""));
+            own.or(namesakes.values().next().filter(|_| namespace.is_none()))
+        });
+        found.and_then(Value::as_array).map(Vec::as_slice).unwrap_or_default()
+    }
+}
+
+/// The Ingress, and a Secret if the Route holds a key.
 pub(crate) fn translate(
     node: &Node,
-    others: &[Document],
+    services: &Services,
     options: &Options,
 ) -> (Vec<Node>, Vec<Problem>) {
     let mut json = node.to_json();
     crate::export::drop_server_fields(&mut json);
     let mut route = Route { json: &json, options, warnings: Vec::new() };
-    match route.objects(others) {
+    match route.objects(services) {
         Ok(objects) => {
             let unknown = node.get("spec").map(|spec| spec.unknown_keys(&"spec".into(), &KEYS));
             route.warnings.extend(unknown.unwrap_or_default());
@@ -68,14 +95,14 @@ impl<'a> Route<'a> {
         self.warnings.push(Problem::warning(path, message).hint(hint));
     }
 
-    fn objects(&mut self, others: &[Document]) -> Result<Vec<Value>, Problem> {
+    fn objects(&mut self, services: &Services) -> Result<Vec<Value>, Problem> {
         let name = self.text("metadata.name").ok_or_else(|| {
             Problem::error("metadata.name", "the Route has no name").hint("set `metadata.name`")
         })?;
         self.check_types()?;
         self.check_reach()?;
         let service = self.service()?;
-        let backend = json!({"service": {"name": service, "port": self.port(service, others)?}});
+        let backend = json!({"service": {"name": service, "port": self.port(service, services)?}});
         let path = self.text("spec.path").unwrap_or("/");
         let paths = json!([{"path": path, "pathType": "Prefix", "backend": backend}]);
         let host = self.host(name);
@@ -151,14 +178,14 @@ impl<'a> Route<'a> {
     }
 
     /// A Route names the port of the pods, and an Ingress that of the Service.
-    fn port(&mut self, service: &str, others: &[Document]) -> Result<Value, Problem> {
+    fn port(&mut self, service: &str, services: &Services) -> Result<Value, Problem> {
         const PATH: &str = "spec.port.targetPort";
         let wanted = self.at(PATH);
         let number = wanted.as_u64().or_else(|| wanted.as_str()?.parse().ok());
         if let Some(name) = self.text(PATH).filter(|_| number.is_none()) {
             return Ok(json!({"name": name}));
         }
-        let mut ports = self.service_ports(service, others).iter();
+        let mut ports = services.ports(service, self.text("metadata.namespace")).iter();
         let found = ports.find(|port| {
             let target = port.get("targetPort").unwrap_or(&port["port"]);
             let is_tcp = port["protocol"].as_str().is_none_or(|protocol| protocol == "TCP");
@@ -179,17 +206,6 @@ impl<'a> Route<'a> {
             }
         };
         Ok(json!({"number": number}))
-    }
-
-    fn service_ports<'d>(&self, name: &str, others: &'d [Document]) -> &'d [Value] {
-        let namespace = self.text("metadata.namespace");
-        let service = others.iter().map(|other| &other.value).find(|other| {
-            let theirs = other["metadata"]["namespace"].as_str().filter(|it| !it.is_empty());
-            other["kind"] == "Service"
-                && other["metadata"]["name"] == name
-                && namespace.zip(theirs).is_none_or(|(ours, theirs)| ours == theirs)
-        });
-        service.and_then(|it| it["spec"]["ports"].as_array()).map(Vec::as_slice).unwrap_or_default()
     }
 
     /// Always one, since an Ingress without a host would take the calls meant for every other.

@@ -104,8 +104,36 @@ fn each_mistake_is_reported_once_at_its_line() {
         (format!("{OTHER}a: &a [*a]"), "4 Error a[0]: an alias is inside"),
         (format!("{OTHER}a: {}", "[".repeat(100_000)), "nested more than 100"),
         (format!("{OTHER}a:\n{}x", "- ".repeat(100_000)), "nested more than 100"),
+        (format!("{OTHER}? {}\n: {{a: 1, a: 1}}", "k".repeat(1024)), "is written twice"),
+        (format!("{OTHER}? {}\n: {{a: 1, a: 1}}", "k".repeat(1025)), "longer than 1024"),
         ("# nothing\n---\n".to_owned(), "found no objects"),
     ]);
+}
+
+#[test]
+fn reading_stops_at_a_thousand_mistakes() {
+    let found = findings(&load_text(format!("{OTHER}{}", "a: 1\n".repeat(5000))));
+    assert_eq!(found.len(), 1001);
+    assert!(found[1000].contains("not read past 1000 mistakes"), "{}", found[1000]);
+}
+
+#[test]
+fn only_the_first_hundred_triggers_of_absent_functions_get_a_suggestion() {
+    let triggers = (0..150).map(|number| {
+        let head = format!("kind: HTTPTrigger, metadata: {{name: t{number}}}");
+        format!("---\n{{apiVersion: kubeless.io/v1beta1, {head}, spec: {{function-name: ecoh}}}}\n")
+    });
+    let found = findings(&load_text(format!("{FUNCTION}{}", triggers.collect::<String>())));
+    let suggestions = found.iter().filter(|it| it.contains("did you mean `echo`"));
+    assert_eq!((found.len(), suggestions.count()), (150, 100));
+}
+
+#[test]
+fn a_word_longer_than_any_name_gets_no_suggestion() {
+    for (length, is_suggested) in [(253, true), (1_000_000, false)] {
+        let (written, meant) = ("a".repeat(length), "a".repeat(length - 1));
+        assert_eq!(candor_api::nearest(&written, [meant.as_str()]).is_some(), is_suggested);
+    }
 }
 
 #[test]

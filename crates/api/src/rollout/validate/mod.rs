@@ -31,8 +31,10 @@ impl Spec for DeploymentConfigSpec {
         }
         self.check_selector(problems);
         self.check_pod(problems);
+        let known = &self.names_in("initContainers") | &self.names_in("containers");
         for (index, trigger) in self.triggers.iter().flatten().enumerate() {
-            self.check_trigger(trigger, &FieldPath::from("spec.triggers").index(index), problems);
+            let path = FieldPath::from("spec.triggers").index(index);
+            Self::check_trigger(trigger, &known, &path, problems);
         }
         strategy::check(self, problems);
         self.explain_idleness(problems);
@@ -99,7 +101,16 @@ impl DeploymentConfigSpec {
         }
     }
 
-    fn check_trigger(&self, trigger: &Trigger, path: &FieldPath, problems: &mut Vec<Problem>) {
+    fn names_in(&self, list: &str) -> BTreeSet<&str> {
+        self.pod_list(list).iter().filter_map(|item| item["name"].as_str()).collect()
+    }
+
+    fn check_trigger(
+        trigger: &Trigger,
+        known: &BTreeSet<&str>,
+        path: &FieldPath,
+        problems: &mut Vec<Problem>,
+    ) {
         let at = path.key("imageChangeParams");
         let params = match (trigger.r#type, &trigger.image_change_params) {
             (Some(TriggerType::ImageChange), Some(params)) => params,
@@ -128,10 +139,8 @@ impl DeploymentConfigSpec {
         if params.container_names.is_empty() {
             problems.push(absent(at.clone(), "list the containers that run the image"));
         }
-        let all = self.init_containers().iter().chain(self.containers());
-        let known: Vec<_> = all.filter_map(|container| container["name"].as_str()).collect();
         for (index, name) in params.container_names.iter().enumerate() {
-            problems.extend(unknown("container", name, &known, at.index(index)));
+            problems.extend(unknown("container", name, known, at.index(index)));
         }
     }
 
@@ -157,10 +166,12 @@ fn at_least(least: i64, path: FieldPath, number: Option<i64>) -> Option<Problem>
 }
 
 /// A reference to a container or volume that the template does not have.
-fn unknown(what: &str, name: &str, known: &[&str], path: FieldPath) -> Option<Problem> {
-    (!known.contains(&name)).then(|| {
+fn unknown(what: &str, name: &str, known: &BTreeSet<&str>, path: FieldPath) -> Option<Problem> {
+    // Or one object with thousands of wrong names would hold up the operator.
+    const MOST_COMPARED: usize = 20;
+    (!known.contains(name)).then(|| {
         Problem::error(path, format!("the template has no {what} {}", quoted(name)))
             .hint(format!("name a {what} of `spec.template`"))
-            .suggest(name, known.iter().copied())
+            .suggest(name, known.iter().copied().take(MOST_COMPARED))
     })
 }

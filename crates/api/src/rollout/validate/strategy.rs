@@ -1,5 +1,7 @@
 //! The rules of a strategy and its hooks.
 
+use std::collections::BTreeSet;
+
 use super::{at_least, stream, unknown};
 use crate::problem::{absent, no_effect};
 use crate::rollout::strategy::Bound;
@@ -91,38 +93,35 @@ fn check_hook(
         let problem = Problem::error(path.clone(), "a hook has exactly one action");
         problems.push(problem.hint("give either `execNewPod` or `tagImages`"));
     }
+    let (containers, volumes) = (spec.names_in("containers"), spec.names_in("volumes"));
     if let Some(exec) = &hook.exec_new_pod {
         let path = path.key("execNewPod");
         if exec.command.is_empty() {
             problems.push(absent(path.key("command"), "list the program and its arguments"));
         }
-        problems.extend(check_container(spec, exec.container_name.as_deref(), &path));
+        problems.extend(check_container(&containers, exec.container_name.as_deref(), &path));
         for (index, name) in exec.volumes.iter().enumerate() {
             let at = path.key("volumes").index(index);
-            problems.extend(unknown("volume", name, &names_in(spec, "volumes"), at));
+            problems.extend(unknown("volume", name, &volumes, at));
         }
     }
     for (index, tag) in hook.tag_images.iter().enumerate() {
         let path = path.key("tagImages").index(index);
-        problems.extend(check_container(spec, tag.container_name.as_deref(), &path));
+        problems.extend(check_container(&containers, tag.container_name.as_deref(), &path));
         stream::check_reference(&tag.to, &path.key("to"), problems);
     }
 }
 
 fn check_container(
-    spec: &DeploymentConfigSpec,
+    known: &BTreeSet<&str>,
     name: Option<&str>,
     parent: &FieldPath,
 ) -> Option<Problem> {
-    let (known, path) = (names_in(spec, "containers"), parent.key("containerName"));
+    let path = parent.key("containerName");
     match name {
-        Some(name) => unknown("container", name, &known, path),
+        Some(name) => unknown("container", name, known, path),
         None => (known.len() > 1).then(|| absent(path, "the pod has several containers: name one")),
     }
-}
-
-fn names_in<'a>(spec: &'a DeploymentConfigSpec, list: &str) -> Vec<&'a str> {
-    spec.pod_list(list).iter().filter_map(|item| item["name"].as_str()).collect()
 }
 
 /// Passes over the values that OpenShift writes into every export.

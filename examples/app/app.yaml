@@ -1,9 +1,7 @@
-# candor deploy examples/app -p GREETING=Hello
-# candor call dc/hello
 apiVersion: template.openshift.io/v1
 kind: Template
 metadata:
-  name: hello
+  name: shop
 parameters:
   - name: GREETING
     value: Hello
@@ -13,7 +11,7 @@ objects:
   - apiVersion: image.openshift.io/v1
     kind: ImageStream
     metadata:
-      name: hello
+      name: shop
     spec:
       tags:
         - name: latest
@@ -21,7 +19,7 @@ objects:
   - apiVersion: apps.openshift.io/v1
     kind: DeploymentConfig
     metadata:
-      name: hello
+      name: shop
     spec:
       replicas: 2
       triggers:
@@ -30,7 +28,7 @@ objects:
           imageChangeParams:
             automatic: true
             containerNames: [web]
-            from: {kind: ImageStreamTag, name: "hello:latest"}
+            from: {kind: ImageStreamTag, name: "shop:latest"}
       strategy:
         type: Rolling
         rollingParams:
@@ -41,7 +39,7 @@ objects:
               command: [sh, -c, 'echo "preparing to say $GREETING"']
       template:
         metadata:
-          labels: {app: hello}
+          labels: {app: shop}
         spec:
           terminationGracePeriodSeconds: 5
           containers:
@@ -58,8 +56,8 @@ objects:
   - apiVersion: v1
     kind: Service
     metadata:
-      name: hello
+      name: shop
     spec:
-      selector: {app: hello}
+      selector: {app: shop}
       ports:
         - port: 8080

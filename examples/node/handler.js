@@ -5,9 +5,9 @@
  * @param {{ data?: { name?: string } | string | null }} event
  * @returns {{ message: string }}
  */
-function hello({ data }) {
+function greet({ data }) {
   const name = typeof data === "object" ? data?.name : undefined;
   return { message: `Hello, ${name ?? "world"}!` };
 }
 
-module.exports = { hello };
+module.exports = { greet };

@@ -5,8 +5,8 @@ provider:
   runtime: nodejs22
 
 functions:
-  hello:
-    handler: handler.hello
+  greet:
+    handler: handler.greet
     events:
       - http:
-          path: /hello
+          path: /greet

@@ -3,6 +3,7 @@
 mod check;
 mod commands;
 mod init;
+mod manual;
 mod mirror;
 mod native;
 mod pod;

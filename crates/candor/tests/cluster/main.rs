@@ -4,6 +4,7 @@
 mod commands;
 mod harness;
 mod install;
+mod manual;
 mod messages;
 mod mirror;
 mod mirror_alone;

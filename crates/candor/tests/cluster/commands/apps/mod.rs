@@ -55,17 +55,17 @@ fn the_example_deploys_step_by_step_and_answers() {
     let deployed = candor(&ns, &format!("deploy app -p IMAGE={}/library/busybox", registry_host()));
     assert_has(&deployed.stderr, &["revision 1", "pre hook"]);
     deployed.ok();
-    assert_eq!(candor(&ns, "call dc/hello").ok(), "Hello, world!");
-    candor(&ns, "call dc/hello --path /absent").fails(1, &["404"]);
+    assert_eq!(candor(&ns, "call dc/shop").ok(), "Hello, world!");
+    candor(&ns, "call dc/shop --path /absent").fails(1, &["404"]);
     let listed = candor(&ns, "list").ok();
     assert_has(
         &listed,
-        &["deploymentconfig/hello ready 2/2", "revision 1", "imagestream/hello ready"],
+        &["deploymentconfig/shop ready 2/2", "revision 1", "imagestream/shop ready"],
     );
     assert_has(
-        &candor(&ns, "logs dc/hello").ok(),
-        &["[hello-1-hook-pre/lifecycle] preparing to say Hello", "/web]"],
+        &candor(&ns, "logs dc/shop").ok(),
+        &["[shop-1-hook-pre/lifecycle] preparing to say Hello", "/web]"],
     );
-    candor(&ns, "delete dc/hello is/hello").ok();
-    ns.wait_until_gone("rc/hello-1");
+    candor(&ns, "delete dc/shop is/shop").ok();
+    ns.wait_until_gone("rc/shop-1");
 }

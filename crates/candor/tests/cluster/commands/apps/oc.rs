@@ -1,4 +1,4 @@
-//! The real `oc`, verb by verb as docs/rollouts.md lists them.
+//! The real `oc`, verb by verb as docs/from-openshift.md lists them.
 
 use serde_json::json;
 

@@ -20,6 +20,9 @@ use crate::Options;
 use crate::node::{Node, Span};
 use crate::yaml::Mistake;
 
+/// Of all the functions, each with its copy of the package and of the provider's settings.
+const MAX_BYTES: usize = 512 << 20;
+
 pub(crate) fn is_project(document: &Node) -> bool {
     let has = |key: &&str| document.get(key).is_some();
     !has(&"kind") && ["service", "provider", "functions"].iter().any(has)
@@ -53,12 +56,23 @@ impl Project {
             );
         }
         let mut packager = Packager::new(folder, root.get("package"));
+        let mut bytes = 0;
         for (name, settings) in functions.iter().flat_map(|functions| functions.entries()) {
             if settings.get("sequence").is_some() && settings.get("handler").is_none() {
                 continue;
             }
             let function = Function { name, settings, provider };
-            project.objects.extend(function.object(&mut packager, report));
+            let object = function.object(&mut packager, report);
+            bytes += object.as_ref().map_or(0, |object| object.measure().0);
+            if bytes > MAX_BYTES {
+                let message = format!("the functions take more than {} MiB", MAX_BYTES >> 20);
+                let hint =
+                    "each holds a copy of its package: use `package.exclude`, or split the project";
+                report.at(settings, error(message).hint(hint));
+                project.objects.clear();
+                break;
+            }
+            project.objects.extend(object);
             project.objects.extend(events::triggers(&function, report));
         }
         project

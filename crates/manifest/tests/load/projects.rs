@@ -247,3 +247,11 @@ fn shipping_a_dotenv_file_gets_one_warning() {
         "{found:?}"
     );
 }
+
+#[test]
+fn what_every_function_repeats_cannot_fill_the_memory() {
+    let shared = format!("  environment: {{TEXT: {}}}\nfunctions:", "x".repeat(1 << 18));
+    let more = (0..5000).map(|number| format!("  f{number}: {{handler: app.one}}\n"));
+    let project = PROJECT.replace("functions:", &shared) + &more.collect::<String>();
+    assert_one_finding([(project, "the functions take more than 512 MiB")]);
+}

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use candor_api::Code;
 use candor_api::scaling::{CAUSE_HEADER, Routes};
+use candor_api::{Code, causes};
 use http::header::{CONNECTION, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, StatusCode, Version};
 use http_body_util::{BodyExt, Either, Full};
@@ -19,8 +19,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
+use crate::Shared;
 use crate::workload::Workload;
-use crate::{Shared, causes};
 
 /// For one workload.
 const MOST_HELD: u32 = 1000;

@@ -14,9 +14,9 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 use tokio::sync::watch;
 
+use crate::Shared;
 use crate::members::{Member, Pod};
 use crate::workload::Id;
-use crate::{Shared, lock};
 
 const PAGE: u32 = 50;
 const AFTER_ERROR: Duration = Duration::from_secs(1);
@@ -71,7 +71,7 @@ pub(crate) async fn activators(shared: &Shared, own_name: &str) {
         let lead = leader.filter(|(name, _)| *name == own_name).map(|it| it.1.addresses.clone());
         if *shared.lead.borrow() != lead {
             tracing::info!("{}", if lead.is_some() { "leading" } else { "standing by" });
-            lead.iter().for_each(|own| lock(&shared.led_from).clone_from(own));
+            lead.iter().for_each(|own| shared.led_from.lock().clone_from(own));
             shared.lead.send_replace(lead);
         }
     })

@@ -20,10 +20,11 @@ mod workload;
 use std::collections::BTreeMap;
 use std::io;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kube::Client;
+use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::AbortHandle;
@@ -110,7 +111,7 @@ struct Shared {
 impl Shared {
     /// A workload lasts from its first member to its last.
     fn update(self: &Arc<Self>, id: &Id, change: impl FnOnce(&mut Members)) {
-        let mut workloads = lock(&self.workloads);
+        let mut workloads = self.workloads.lock();
         let (workload, _) = workloads.entry(id.clone()).or_insert_with(|| {
             let workload = Arc::new(Workload::new(id.clone()));
             let (shared, own) = (Arc::clone(self), Arc::clone(&workload));
@@ -131,13 +132,13 @@ impl Shared {
     }
 
     async fn hand_over(&self) {
-        if lock(&self.ports).is_empty() {
+        if self.ports.lock().is_empty() {
             return;
         }
         let succeeded = async {
             until(&self.lead, Option::is_none).await;
-            let own = lock(&self.led_from).clone();
-            let workloads = Vec::from_iter(lock(&self.workloads).values().map(|it| it.0.clone()));
+            let own = self.led_from.lock().clone();
+            let workloads = Vec::from_iter(self.workloads.lock().values().map(|it| it.0.clone()));
             for workload in workloads {
                 until(&workload.members, |members| !members.lead_to(&own)).await;
             }
@@ -168,14 +169,4 @@ impl Drop for Task {
 async fn until<T>(value: &watch::Sender<T>, holds: impl FnMut(&T) -> bool) {
     // This fails only once the sender has gone, and we hold it.
     drop(value.subscribe().wait_for(holds).await);
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// An error with its causes.
-fn causes(error: &dyn std::error::Error) -> String {
-    let chain = std::iter::successors(Some(error), |error| (*error).source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

@@ -4,13 +4,12 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use bytes::Bytes;
+use candor_api::causes;
 use candor_api::scaling::Load;
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-
-use crate::causes;
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(1);
 const LONGEST_ANSWER: usize = 1024;

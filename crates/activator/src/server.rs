@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use candor_api::Kind;
 use candor_api::scaling::ACTIVATOR;
+use candor_api::{Kind, causes};
 use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams};
 use kube::core::Status;
 use kube::{Api, Client};
@@ -82,7 +82,7 @@ async fn send<T>(
         Ok(Ok(answer)) => Ok(Some(answer)),
         Ok(Err(kube::Error::Api(status))) if is_overtaken(&status) => Ok(None),
         Ok(Err(kube::Error::Api(status))) => Err(format!("cannot {what}: {}", status.message)),
-        Ok(Err(error)) => Err(format!("cannot {what}: {}", crate::causes(&error))),
+        Ok(Err(error)) => Err(format!("cannot {what}: {}", causes(&error))),
         Err(_) => Err(format!("cannot {what}: the API server gave no answer in {REQUEST_LIMIT:?}")),
     }
 }

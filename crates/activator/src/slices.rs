@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::door::Door;
 use crate::members::{MANAGED_BY, Members, SERVICE_NAME, Slice};
 use crate::workload::Workload;
-use crate::{Shared, Task, lock};
+use crate::{Shared, Task};
 
 /// By the names of the Service and of its port.
 #[derive(Default)]
@@ -26,7 +26,7 @@ struct Listening {
 
 impl Drop for Listening {
     fn drop(&mut self) {
-        lock(&self.shared.ports).free(self.port, Instant::now());
+        self.shared.ports.lock().free(self.port, Instant::now());
     }
 }
 
@@ -51,7 +51,7 @@ impl Doors {
             let key = (service.clone(), port_name.clone());
             let stored =
                 members.slices.get(&name(&service)).and_then(|it| it.ports.get(&port_name));
-            let (mut ports, now) = (lock(&shared.ports), Instant::now());
+            let (mut ports, now) = (shared.ports.lock(), Instant::now());
             let port = match stored.copied().filter(|port| ports.claim(*port)) {
                 Some(port) => port,
                 None if self.0.contains_key(&key) || !leads => continue,

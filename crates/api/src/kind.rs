@@ -94,12 +94,6 @@ macro_rules! served_kinds {
                     $(Self::$name(_) => Kind::$name,)+
                 }
             }
-
-            pub fn metadata(&self) -> &ObjectMeta {
-                match self {
-                    $(Self::$name(object) => &object.metadata,)+
-                }
-            }
         }
     };
 }

@@ -1,5 +1,6 @@
 //! The kinds that Candor serves, with their defaults and validation.
 
+mod chain;
 mod code;
 mod crd;
 mod decode;
@@ -20,11 +21,11 @@ pub mod store;
 mod text;
 mod trigger;
 
+pub use chain::{causes, root_cause};
 pub use code::{Code, UnknownCode};
 pub use decode::{Decoded, decode, is_claimed};
 pub use function::{
-    Archive, ContentError, ContentType, Encoding, FunctionSpec, Language, Runtime, RuntimeError,
-    checksum,
+    Archive, ContentError, ContentType, FunctionSpec, Language, Runtime, RuntimeError, checksum,
 };
 pub use kind::{
     CronJobTrigger, DeploymentConfig, Function, HttpTrigger, ImageStream, Kind, Names, NatsTrigger,
@@ -34,6 +35,6 @@ pub use last_words::{LastWords, NotLastWords};
 pub use problem::{FieldPath, Problem, Severity, Step, nearest, quoted};
 pub use quantity::{Quantity, QuantityError};
 pub use rollout::revision;
-pub use settings::{AllowedRegistry, SYSTEM_NAMESPACE, Settings};
+pub use settings::{AllowedRegistry, OPERATOR, SYSTEM_NAMESPACE, Settings};
 pub use text::printable;
 pub use trigger::{CronJobTriggerSpec, HttpTriggerSpec};

@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use crate::{FieldPath, Problem, nearest, quoted};
 
 pub const MIN_REPLICAS: &str = "candor.run/min-replicas";
-pub const MAX_REPLICAS: &str = "candor.run/max-replicas";
-pub const TARGET_CONCURRENCY: &str = "candor.run/target-concurrency";
-pub const IDLE_TIMEOUT: &str = "candor.run/idle-timeout";
+pub(crate) const MAX_REPLICAS: &str = "candor.run/max-replicas";
+pub(crate) const TARGET_CONCURRENCY: &str = "candor.run/target-concurrency";
+pub(crate) const IDLE_TIMEOUT: &str = "candor.run/idle-timeout";
 const ANNOTATIONS: [&str; 4] = [MIN_REPLICAS, MAX_REPLICAS, TARGET_CONCURRENCY, IDLE_TIMEOUT];
 
 /// On a workload's Deployments, on the Services that wake it, and on the pods that take its calls.

@@ -9,6 +9,8 @@ use crate::{Language, Problem, Quantity, Runtime, messages, quoted};
 
 /// The namespace of the operator and its settings.
 pub const SYSTEM_NAMESPACE: &str = "candor-system";
+/// The name of the operator's Deployment, account, roles and lease.
+pub const OPERATOR: &str = "candor-operator";
 
 const RUNTIME_IMAGE: &str = "runtime-image.";
 const MODEL_IMAGE: &str = "model-image.";

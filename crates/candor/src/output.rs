@@ -4,10 +4,10 @@ mod queue;
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use candor_api::printable;
 use clap::builder::styling::{AnsiColor, Style};
+use parking_lot::Mutex;
 
 use self::queue::Queue;
 use crate::failure::Failure;
@@ -24,7 +24,7 @@ pub(crate) fn detach() -> Result<(), Failure> {
     };
     let started = Queue::start(report_loss)
         .map_err(|error| Failure::unable(format!("cannot start the log's thread: {error}")))?;
-    *queue() = Some(started);
+    *QUEUE.lock() = Some(started);
     Ok(())
 }
 
@@ -36,7 +36,7 @@ pub(crate) fn log_as_json() {
 
 /// Waits a little for what [`detach`] has left unwritten. The process must end next.
 pub(crate) fn flush() {
-    let detached = queue().take();
+    let detached = QUEUE.lock().take();
     if let Some(detached) = detached {
         detached.flush();
     }
@@ -92,14 +92,10 @@ fn aside(style: Style, label: &str, text: impl Display) {
 }
 
 fn in_turn(write: impl FnOnce() + Send + 'static) {
-    if let Some(queue) = &*queue() {
+    if let Some(queue) = &*QUEUE.lock() {
         return queue.push(write);
     }
     write();
-}
-
-fn queue() -> MutexGuard<'static, Option<Queue>> {
-    QUEUE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn line(style: Style, label: &str, text: impl Display) -> String {

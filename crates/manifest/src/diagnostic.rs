@@ -12,10 +12,10 @@ use serde::{Serialize, Serializer};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Diagnostic {
     #[serde(serialize_with = "lossy")]
-    pub file: PathBuf,
+    pub(crate) file: PathBuf,
     /// From 1, like the column. Both are absent for a problem with a whole file or folder.
     pub line: Option<usize>,
-    pub column: Option<usize>,
+    pub(crate) column: Option<usize>,
     #[serde(flatten)]
     pub problem: Problem,
     #[serde(skip)]
@@ -33,7 +33,7 @@ impl Diagnostic {
         Self { file: file.to_owned(), line: None, column: None, problem, excerpt: None }
     }
 
-    pub fn is_error(&self) -> bool {
+    pub(crate) fn is_error(&self) -> bool {
         self.problem.is_error()
     }
 }

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use candor_api::causes;
 use candor_api::messages::Recipient;
 use candor_runtime::{Sender, event_headers};
 use http::{HeaderValue, StatusCode};
 use reqwest::{Client, redirect};
 
-use crate::causes;
 use crate::source::{Message, Receipt};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);

@@ -8,8 +8,6 @@ pub mod nats;
 mod pump;
 mod source;
 
-use std::error::Error;
-
 use candor_api::LastWords;
 use candor_api::messages::Delivery;
 
@@ -19,13 +17,4 @@ pub enum State {
     Consuming(Delivery),
     /// It keeps trying.
     Troubled(LastWords),
-}
-
-/// An error with its causes, less those that it repeats.
-fn causes(error: &dyn Error) -> String {
-    let below = std::iter::successors(error.source(), |&it| it.source()).map(ToString::to_string);
-    below.fold(error.to_string(), |text, cause| match text.contains(&cause) {
-        true => text,
-        false => format!("{text}: {cause}"),
-    })
 }

@@ -2,16 +2,17 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use candor_registry::{Digest, Image, Reference, Repository};
+use parking_lot::Mutex;
 
 use crate::fetch::Fetch;
 use crate::peers::{Answer, Holding};
 use crate::store::Slot;
 use crate::transfer::{Phase, Transfer, Wanted};
-use crate::{Node, blocking, lock};
+use crate::{Node, blocking};
 
 /// Each takes a file, a connection and some buffers.
 const MAX_TRANSFERS: usize = 256;
@@ -42,11 +43,11 @@ pub(crate) enum Unobtainable {
 
 impl Blobs {
     pub(crate) fn count(&self) -> usize {
-        lock(&self.arriving).len()
+        self.arriving.lock().len()
     }
 
     fn failure(&self, digest: &Digest) -> Option<Failure> {
-        let mut failed = lock(&self.failed);
+        let mut failed = self.failed.lock();
         failed.retain(|_, failure| failure.time.elapsed() < FAILURE_LIFETIME);
         failed.get(digest).cloned()
     }
@@ -80,7 +81,7 @@ impl Node {
         if under.cloned().is_some_and(|repository| !self.store.has_name(&name(repository))) {
             return Answer::Idle;
         }
-        if let Some(transfer) = lock(&self.blobs.arriving).get(digest) {
+        if let Some(transfer) = self.blobs.arriving.lock().get(digest) {
             return Answer::Holds(transfer.holding());
         }
         match self.store.size_of(digest) {
@@ -93,7 +94,7 @@ impl Node {
     fn existing(&self, wanted: &Wanted) -> Result<Option<Arc<Transfer>>, Unobtainable> {
         let digest = &wanted.digest;
         // In this order, since a transfer is unlisted only after its outcome is recorded.
-        let arriving = lock(&self.blobs.arriving).get(digest).cloned();
+        let arriving = self.blobs.arriving.lock().get(digest).cloned();
         let stored =
             || self.store.verified(digest).map(|(file, size)| Transfer::stored(file, size));
         match arriving.or_else(|| stored().map(Arc::new)) {
@@ -121,7 +122,7 @@ impl Node {
             blocking(move || store.claim(digest, size)).await.map_err(Unobtainable::NoRoom)?;
         let rank = self.peers.own_rank(&digest);
         let transfer = Arc::new(Transfer::arriving(Arc::clone(&slot.file), size, rank));
-        lock(&self.blobs.arriving).insert(digest, Arc::clone(&transfer));
+        self.blobs.arriving.lock().insert(digest, Arc::clone(&transfer));
         tokio::spawn(Arc::clone(self).complete(wanted.clone(), slot, Arc::clone(&transfer)));
         Ok(transfer)
     }
@@ -149,11 +150,11 @@ impl Node {
                     wanted: wanted.clone(),
                     reason: Arc::clone(&reason),
                 };
-                lock(&self.blobs.failed).insert(wanted.digest, failure);
+                self.blobs.failed.lock().insert(wanted.digest, failure);
                 Phase::Failed(reason)
             }
         };
-        lock(&self.blobs.arriving).remove(&wanted.digest);
+        self.blobs.arriving.lock().remove(&wanted.digest);
         transfer.finish(outcome);
     }
 }

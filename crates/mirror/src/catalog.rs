@@ -1,13 +1,14 @@
 //! What a name stands for, and whether anyone may have it. Only the registry can say so.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use candor_registry::{Descriptor, Digest, Error, Image, Kind, Reference, Repository};
+use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use crate::{Node, blocking, lock};
+use crate::{Node, blocking};
 
 /// Long enough for a burst of pods to share one question, and too short for a person to notice.
 const TAG_LIFETIME: Duration = Duration::from_secs(2);
@@ -28,13 +29,13 @@ impl Catalog {
         let name =
             Image { repository: repository.clone(), reference: Reference::Digest(content.digest) };
         let answer = (Instant::now() + DIGEST_LIFETIME, Ok(content.clone()));
-        let mut entries = lock(&self.0);
+        let mut entries = self.0.lock();
         make_room(&mut entries);
         entries.insert((kind, name), Arc::new(answer.into()));
     }
 
     fn entry(&self, kind: Kind, name: &Image) -> Entry {
-        let mut entries = lock(&self.0);
+        let mut entries = self.0.lock();
         make_room(&mut entries);
         let entry = entries.entry((kind, name.clone())).or_default();
         if is_expired(entry) {

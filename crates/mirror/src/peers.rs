@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -16,13 +15,14 @@ use hyper::body::Incoming;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
+use crate::causes;
 use crate::order::{self, Order, Rank};
 use crate::transfer::Wanted;
-use crate::{causes, lock};
 
 /// Marks a request as a peer's, and lets the server refuse to wait in a circle.
 pub(crate) const RANK_HEADER: &str = "candor-rank";
@@ -119,7 +119,7 @@ impl Peers {
         if !self.configured.ip().is_unspecified() {
             return self.configured;
         }
-        let (list, mut own) = (self.list.borrow(), lock(&self.own));
+        let (list, mut own) = (self.list.borrow(), self.own.lock());
         if !own.is_some_and(|own| list.contains(&own)) {
             *own = find_self(&list, self.configured.port());
         }
@@ -131,7 +131,7 @@ impl Peers {
     }
 
     fn shun(&self, peer: SocketAddr, penalty: Duration) {
-        let (mut shunned, now) = (lock(&self.shunned_until), Instant::now());
+        let (mut shunned, now) = (self.shunned_until.lock(), Instant::now());
         shunned.retain(|_, until| *until > now);
         let until = shunned.entry(peer).or_insert(now);
         *until = (*until).max(now + penalty);
@@ -139,7 +139,7 @@ impl Peers {
 
     /// Asks a peer about a blob, unless it is known to be of no use.
     pub(crate) async fn consult(&self, peer: SocketAddr, blob: &impl Display) -> Answer {
-        if lock(&self.shunned_until).get(&peer).is_some_and(|until| *until > Instant::now()) {
+        if self.shunned_until.lock().get(&peer).is_some_and(|until| *until > Instant::now()) {
             return Answer::Absent;
         }
         self.probe(peer, blob).await

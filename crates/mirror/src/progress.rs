@@ -1,13 +1,13 @@
 //! How far this node's own pulls have come, image by image.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use candor_registry::{Digest, Image, Reference, Repository};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::lock;
 use crate::manifest::Manifest;
 use crate::transfer::{Meter, RATE_WINDOW, Source, Wanted};
 
@@ -78,13 +78,13 @@ pub(crate) struct Reading(Arc<Mutex<Instant>>);
 
 impl Drop for Reading {
     fn drop(&mut self) {
-        *lock(&self.0) = Instant::now();
+        *self.0.lock() = Instant::now();
     }
 }
 
 impl Progress {
     pub(crate) fn saw_manifest(&self, name: &Image, digest: Digest, manifest: &Manifest) {
-        let (mut records, repository) = (lock(&self.0), &name.repository);
+        let (mut records, repository) = (self.0.lock(), &name.repository);
         let by_digest =
             Image { repository: repository.clone(), reference: Reference::Digest(digest) };
         records.aliases.retain(|(alias, _)| alias != name && *alias != by_digest);
@@ -103,7 +103,7 @@ impl Progress {
     }
 
     pub(crate) fn reading(&self, wanted: &Wanted, meter: Meter) -> Reading {
-        let (mut records, blob) = (lock(&self.0), (wanted.digest, wanted.size));
+        let (mut records, blob) = (self.0.lock(), (wanted.digest, wanted.size));
         let Records { images, pulls, .. } = &mut *records;
         pulls.retain(Underway::is_live);
         let has_it = |layout: &&Layout| {
@@ -126,7 +126,7 @@ impl Progress {
     }
 
     pub(crate) fn pulls(&self) -> Vec<Pull> {
-        let mut records = lock(&self.0);
+        let mut records = self.0.lock();
         records.pulls.retain(Underway::is_live);
         records.pulls.iter().map(|pull| pull.report(records.references(&pull.layout))).collect()
     }
@@ -180,7 +180,7 @@ impl Underway {
     }
 
     fn is_live(&self) -> bool {
-        self.is_read() || lock(&self.last_read).elapsed() < LINGER
+        self.is_read() || self.last_read.lock().elapsed() < LINGER
     }
 
     fn report(&self, references: Vec<String>) -> Pull {

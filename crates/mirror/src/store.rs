@@ -8,14 +8,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use candor_registry::{Digest, Image};
+use parking_lot::Mutex;
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
-
-use crate::lock;
 
 /// What a file counts for at least, which also bounds their number.
 const BLOCK_BYTES: u64 = 4096;
@@ -117,7 +116,7 @@ impl Store {
         let names = self.files("names")?.into_iter().map(|(name, file)| (Key::Name(name), file));
         let mut found: Vec<_> = blobs.chain(names).collect();
         found.sort_by_key(|(_, file)| file.modified().ok());
-        let mut index = lock(&self.index);
+        let mut index = self.index.lock();
         found.into_iter().for_each(|(key, file)| index.insert(key, file.len(), None));
         Ok(())
     }
@@ -139,19 +138,19 @@ impl Store {
     }
 
     pub(crate) fn bytes(&self) -> u64 {
-        let index = lock(&self.index);
+        let index = self.index.lock();
         index.kept_bytes + index.arriving_bytes
     }
 
     /// Of a blob that is there, though it may have to be verified again.
     pub(crate) fn size_of(&self, digest: &Digest) -> Option<u64> {
-        lock(&self.index).entries.get(&Key::Blob(*digest)).map(|entry| entry.size)
+        self.index.lock().entries.get(&Key::Blob(*digest)).map(|entry| entry.size)
     }
 
     /// A blob that this process has verified, with its size.
     pub(crate) fn verified(&self, digest: &Digest) -> Option<(File, u64)> {
         let key = Key::Blob(*digest);
-        let entry = lock(&self.index).touch(key)?;
+        let entry = self.index.lock().touch(key)?;
         let file = File::open(self.path(key)).ok()?;
         let found = file.metadata().ok()?;
         // If it was deleted or changed from outside, `claim` starts over.
@@ -163,7 +162,7 @@ impl Store {
     pub(crate) fn claim(self: &Arc<Self>, digest: Digest, size: u64) -> io::Result<Slot> {
         let (key, path) = (Key::Blob(digest), self.partial_path(&digest));
         let (reservation, earlier) = {
-            let mut index = lock(&self.index);
+            let mut index = self.index.lock();
             if index.arriving_bytes.saturating_add(cost(size)) > self.capacity {
                 let reason = format!("it does not fit in the store's {} bytes", self.capacity);
                 return Err(io::Error::new(ErrorKind::StorageFull, reason));
@@ -191,12 +190,12 @@ impl Store {
 
     /// This one does not block.
     pub(crate) fn has_name(&self, name: &Image) -> bool {
-        lock(&self.index).touch(Key::name(name)).is_some()
+        self.index.lock().touch(Key::name(name)).is_some()
     }
 
     pub(crate) fn named(&self, name: &Image) -> Option<Digest> {
         let key = Key::name(name);
-        lock(&self.index).touch(key)?;
+        self.index.lock().touch(key)?;
         fs::read_to_string(self.path(key)).ok()?.parse().ok()
     }
 
@@ -205,12 +204,12 @@ impl Store {
             return Ok(());
         }
         let (key, text) = (Key::name(name), digest.map(|digest| digest.to_string()));
-        lock(&self.index).remove(key);
+        self.index.lock().remove(key);
         delete(&self.path(key));
         let Some(text) = text else { return Ok(()) };
         let write = || io::Write::write_all(&mut create(&self.path(key))?, text.as_bytes());
         self.making_room(BLOCK_BYTES, write)?;
-        lock(&self.index).insert(key, text.len() as u64, None);
+        self.index.lock().insert(key, text.len() as u64, None);
         self.evict_to_capacity();
         Ok(())
     }
@@ -220,7 +219,7 @@ impl Store {
         let could_fit = || {
             let disk = rustix::fs::statvfs(&self.folder);
             let free = disk.map_or(0, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
-            free.saturating_add(lock(&self.index).kept_bytes) >= size
+            free.saturating_add(self.index.lock().kept_bytes) >= size
         };
         loop {
             match write() {
@@ -236,7 +235,7 @@ impl Store {
 
     /// Whoever is reading it has it open, and reads on.
     fn evict_oldest(&self) -> bool {
-        let mut index = lock(&self.index);
+        let mut index = self.index.lock();
         let Some(&key) = index.by_use.values().next() else { return false };
         index.remove(key);
         drop(index);
@@ -273,7 +272,7 @@ impl Slot {
         fs::rename(store.partial_path(digest), store.path(key))?;
         let modified = self.file.metadata().and_then(|file| file.modified()).ok();
         drop(self);
-        lock(&store.index).insert(key, size, modified);
+        store.index.lock().insert(key, size, modified);
         store.evict_to_capacity();
         Ok(())
     }
@@ -288,7 +287,7 @@ struct Reservation {
 impl Drop for Reservation {
     fn drop(&mut self) {
         delete(&self.store.partial_path(&self.digest));
-        lock(&self.store.index).arriving_bytes -= cost(self.size);
+        self.store.index.lock().arriving_bytes -= cost(self.size);
     }
 }
 

@@ -4,13 +4,13 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::fs::File;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use candor_registry::{Digest, Image, Kind, Reference, Repository};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::lock;
 use crate::order::Rank;
 use crate::peers::Holding;
 
@@ -147,7 +147,7 @@ impl Transfer {
     }
 
     pub(crate) fn record_arrival(&self, bytes: u64) {
-        let (mut arrivals, now) = (lock(&self.arrivals), Instant::now());
+        let (mut arrivals, now) = (self.arrivals.lock(), Instant::now());
         while arrivals.pop_front_if(|(time, _)| now - *time > RATE_WINDOW).is_some() {}
         match arrivals.back_mut() {
             Some((time, sum)) if now - *time < RATE_STEP => *sum += bytes,
@@ -174,7 +174,7 @@ impl Meter {
     }
 
     pub(crate) fn arrived_within(&self, span: Duration) -> u64 {
-        let arrivals = lock(&self.arrivals);
+        let arrivals = self.arrivals.lock();
         arrivals.iter().filter(|(time, _)| time.elapsed() <= span).map(|(_, bytes)| bytes).sum()
     }
 }

@@ -1,9 +1,10 @@
 //! What every reconcile shares: the server, the cache kept in step with our writes, and the queue.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use candor_api::Settings;
 use jiff::Timestamp;
+use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 use tokio::sync::{Notify, mpsc};
 
@@ -46,10 +47,6 @@ impl Notice {
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Context {
     pub(crate) fn new(server: Server, image: String, telemetry: Arc<Telemetry>) -> Self {
         let (sender, answered) = mpsc::unbounded_channel();
@@ -67,15 +64,15 @@ impl Context {
     }
 
     pub(crate) fn cache(&self) -> MutexGuard<'_, Cache> {
-        lock(&self.cache)
+        self.cache.lock()
     }
 
     pub(crate) fn queue(&self) -> MutexGuard<'_, Queue> {
-        lock(&self.queue)
+        self.queue.lock()
     }
 
     pub(crate) fn resolver(&self) -> MutexGuard<'_, Resolver> {
-        lock(&self.resolver)
+        self.resolver.lock()
     }
 
     /// Wakes each stream as a registry answers for it, for ever.
@@ -93,11 +90,13 @@ impl Context {
 
     /// None until they have been read. Planning with defaults before that would roll every pod.
     pub(crate) fn settings(&self) -> Option<Arc<Settings>> {
-        lock(&self.settings).clone()
+        self.settings.lock().clone()
     }
 
     pub(crate) fn set_settings(&self, settings: Settings) {
-        if lock(&self.settings)
+        if self
+            .settings
+            .lock()
             .replace(Arc::new(settings.clone()))
             .is_none_or(|earlier| *earlier != settings)
         {

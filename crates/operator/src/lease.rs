@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use candor_api::SYSTEM_NAMESPACE;
+use candor_api::{OPERATOR, SYSTEM_NAMESPACE};
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
@@ -10,7 +10,6 @@ use kube::api::PostParams;
 use kube::{Api, Client};
 use tokio::time::{sleep, timeout};
 
-const NAME: &str = "candor-operator";
 const DURATION: Duration = Duration::from_secs(15);
 /// Shorter than the duration, so that two leaders never overlap.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(10);
@@ -53,11 +52,11 @@ impl Election {
     /// Lets the next leader start at once.
     pub(crate) async fn resign(&self) {
         let resign = async {
-            let mut lease = self.api.get(NAME).await?;
+            let mut lease = self.api.get(OPERATOR).await?;
             if lease.spec.as_mut().and_then(|spec| spec.holder_identity.take()).as_ref()
                 == Some(&self.identity)
             {
-                self.api.replace(NAME, &PostParams::default(), &lease).await?;
+                self.api.replace(OPERATOR, &PostParams::default(), &lease).await?;
             }
             Ok(())
         };
@@ -74,10 +73,10 @@ impl Election {
 
     async fn take(&self, seen: &mut Option<(Option<String>, Instant)>) -> kube::Result<bool> {
         let unwritten = || Lease {
-            metadata: ObjectMeta { name: Some(NAME.into()), ..Default::default() },
+            metadata: ObjectMeta { name: Some(OPERATOR.into()), ..Default::default() },
             spec: None,
         };
-        let mut lease = self.api.get_opt(NAME).await?.unwrap_or_else(unwritten);
+        let mut lease = self.api.get_opt(OPERATOR).await?.unwrap_or_else(unwritten);
         let version = lease.metadata.resource_version.clone();
         seen.take_if(|(earlier, _)| *earlier != version);
         let (_, since) = seen.get_or_insert((version.clone(), Instant::now()));
@@ -96,7 +95,7 @@ impl Election {
             (Some(now), Some(DURATION.as_secs() as i32));
         // Either write fails if a rival has written since our read.
         match version {
-            Some(_) => self.api.replace(NAME, &PostParams::default(), &lease).await?,
+            Some(_) => self.api.replace(OPERATOR, &PostParams::default(), &lease).await?,
             None => self.api.create(&PostParams::default(), &lease).await?,
         };
         Ok(true)
@@ -115,7 +114,7 @@ impl Election {
             Ok(Err(error)) => error.to_string(),
             Err(_) => format!("the API server did not answer within {limit:.1?}"),
         };
-        tracing::warn!("cannot {verb} lease/{NAME}: {why}");
+        tracing::warn!("cannot {verb} lease/{OPERATOR}: {why}");
         None
     }
 }

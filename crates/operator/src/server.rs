@@ -1,9 +1,8 @@
 //! The operator's requests to the API server, and their errors.
 
-use std::error::Error;
 use std::time::Duration;
 
-use candor_api::Code;
+use candor_api::{Code, root_cause};
 use http::Method;
 use kube::Client;
 use kube::core::Status;
@@ -36,12 +35,7 @@ impl ApiError {
     pub(crate) fn new(verb: &'static str, key: &Key, error: kube::Error) -> Self {
         let failure = match error {
             kube::Error::Api(status) => Failure::Refused(status),
-            error => {
-                let root =
-                    std::iter::successors(Some(&error as &dyn Error), |error| (*error).source())
-                        .last();
-                Failure::Unanswered(root.unwrap_or(&error).to_string())
-            }
+            error => Failure::Unanswered(root_cause(&error)),
         };
         Self { verb, key: Box::new(key.clone()), failure }
     }

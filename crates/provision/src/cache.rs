@@ -34,10 +34,6 @@ impl Key {
     }
 
     pub(crate) fn finish(self) -> String {
-        hex(&self.0.finalize()[..16])
+        hex::encode(&self.0.finalize()[..16])
     }
-}
-
-pub(crate) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

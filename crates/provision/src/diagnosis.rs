@@ -94,12 +94,12 @@ impl Cause {
     }
 
     /// Whether the installer could not talk to the index.
-    pub fn is_network(self) -> bool {
+    pub(crate) fn is_network(self) -> bool {
         matches!(self, Self::Dns | Self::IndexUnreachable | Self::Proxy | Self::Tls)
     }
 
     /// A clause that can follow "because".
-    pub fn summary(self) -> &'static str {
+    pub(crate) fn summary(self) -> &'static str {
         match self {
             Self::Dns => "DNS lookups fail",
             Self::IndexUnreachable => "the package index cannot be reached",
@@ -117,7 +117,7 @@ impl Cause {
     }
 
     /// What to do next.
-    pub fn hint(self, installer: Installer) -> &'static str {
+    pub(crate) fn hint(self, installer: Installer) -> &'static str {
         use Installer::{Npm, Pip};
         match (self, installer) {
             (Self::Dns, Pip) => "repair DNS, or check the host in PIP_INDEX_URL and HTTPS_PROXY",
@@ -159,7 +159,7 @@ impl Cause {
 
 /// The program that installs dependencies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Installer {
+pub(crate) enum Installer {
     /// Python's.
     Pip,
     /// Node's.
@@ -177,15 +177,15 @@ impl std::fmt::Display for Installer {
 
 /// A cause and its evidence.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Diagnosis {
+pub(crate) struct Diagnosis {
     /// Why the install failed.
-    pub cause: Cause,
+    pub(crate) cause: Cause,
     /// The installer's decisive lines, already passed through [`redact`].
-    pub lines: Vec<String>,
+    pub(crate) lines: Vec<String>,
 }
 
 /// Diagnoses the output of an install that failed or is stuck.
-pub fn diagnose(output: &str) -> Diagnosis {
+pub(crate) fn diagnose(output: &str) -> Diagnosis {
     let mut lines: Vec<&str> = output.lines().filter(|line| !is_noise(line)).collect();
     // Trouble that came before a successful download was overcome.
     if let Some(download) = lines.iter().rposition(|line| is_download(line)) {

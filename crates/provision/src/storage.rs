@@ -73,13 +73,6 @@ impl Failure {
     }
 }
 
-impl FetchError {
-    /// False when this machine's disk is at fault.
-    pub fn is_workload_fault(&self) -> bool {
-        !matches!(self.failure, Failure::Write { .. })
-    }
-}
-
 /// Copies the file at `uri`, or all that is below it, into `destination`, which is created if need
 /// be. Files of the same name are replaced, and others are kept.
 ///

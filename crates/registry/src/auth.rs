@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use parking_lot::Mutex;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue, WWW_AUTHENTICATE};
 use reqwest::{Method, StatusCode};
 use serde::Deserialize;
@@ -49,7 +49,7 @@ pub(crate) struct Tokens(Mutex<HashMap<Repository, (HeaderValue, Instant)>>);
 
 impl Tokens {
     pub(crate) fn anonymous(&self, repository: &Repository) -> Option<HeaderValue> {
-        let tokens = self.lock();
+        let tokens = self.0.lock();
         let (token, expiry) = tokens.get(repository)?;
         (Instant::now() < *expiry).then(|| token.clone())
     }
@@ -67,17 +67,13 @@ impl Tokens {
         };
         let (token, lifetime) = request_token(guard, realm, credentials).await?;
         if credentials.is_none() {
-            let mut tokens = self.lock();
+            let mut tokens = self.0.lock();
             if tokens.len() >= MAX_TOKENS {
                 tokens.clear();
             }
             tokens.insert(repository.clone(), (token.clone(), Instant::now() + lifetime));
         }
         Ok(token)
-    }
-
-    fn lock(&self) -> MutexGuard<'_, HashMap<Repository, (HeaderValue, Instant)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

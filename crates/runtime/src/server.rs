@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -121,19 +121,13 @@ async fn converse<R: Responder>(
         service_fn(
             |request| async move { Ok::<_, Infallible>(responder.respond(request, peer).await) },
         );
-    let mut connection = pin!(
+    let connection = pin!(
         http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(IDLE_LIMIT)
             .serve_connection(TokioIo::new(stream), service)
     );
-    // An error here is the caller's: it hung up, or hyper has told it what was malformed.
-    tokio::select! {
-        biased;
-        _ = connection.as_mut() => return,
-        _ = draining.changed() => connection.as_mut().graceful_shutdown(),
-    }
-    let _ = connection.await;
+    drive(connection, http1::Connection::graceful_shutdown, &mut draining).await;
 }
 
 async fn converse_in_http2(
@@ -146,19 +140,29 @@ async fn converse_in_http2(
         let (responder, peer) = (Arc::clone(&responder), Arc::clone(&peer));
         async move { Ok::<_, Infallible>(with_trailers(responder.respond(request, &peer).await)) }
     });
-    let mut connection = pin!(
+    let connection = pin!(
         http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
             .keep_alive_interval(IDLE_LIMIT)
             .max_concurrent_streams(STREAMS)
             .serve_connection(TokioIo::new(stream), service)
     );
+    drive(connection, http2::Connection::graceful_shutdown, &mut draining).await;
+}
+
+/// Runs a connection to its end, and has it `close` after its current requests once we drain.
+async fn drive<C: Future>(
+    mut connection: Pin<&mut C>,
+    close: fn(Pin<&mut C>),
+    draining: &mut watch::Receiver<()>,
+) {
+    // An error here is the caller's: it hung up, or hyper has told it what was malformed.
     tokio::select! {
         biased;
         _ = connection.as_mut() => return,
-        _ = draining.changed() => connection.as_mut().graceful_shutdown(),
+        _ = draining.changed() => close(connection.as_mut()),
     }
-    let _ = connection.await;
+    connection.await;
 }
 
 /// An answer of the front's own.

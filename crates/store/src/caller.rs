@@ -1,23 +1,24 @@
 //! Who is asking, as the API server says.
 
 use std::collections::HashMap;
-use std::error::Error;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
+use candor_api::root_cause;
 use candor_api::store::AUDIENCE;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec, TokenReviewStatus};
 use kube::api::PostParams;
 use kube::{Api, Client};
+use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
+use crate::CONNECTIONS;
 use crate::ledger::Name;
 use crate::refusal::Refusal;
-use crate::{CONNECTIONS, hex, locked};
 
 /// Anyone can send a token, and the store must not pass a flood on to the API server.
 const REVIEWS_AT_ONCE: usize = 16;
@@ -68,7 +69,7 @@ impl Door {
         let status = timeout(REVIEW_TIMEOUT, review).await.unwrap_or_else(silent);
         let account = Account::of(status.map_err(Refusal::Unreviewed)?).ok_or(Refusal::Stranger)?;
 
-        let mut inside = locked(&self.inside);
+        let mut inside = self.inside.lock();
         inside.retain(|_, places| Arc::strong_count(places) > 1);
         let places = inside.entry(account.namespace.clone()).or_default();
         if Arc::strong_count(places) > REQUESTS_PER_NAMESPACE {
@@ -83,10 +84,7 @@ async fn review(api: Api<TokenReview>, token: String) -> Result<TokenReviewStatu
     match api.create(&PostParams::default(), &TokenReview { spec, ..Default::default() }).await {
         Ok(review) => Ok(review.status.unwrap_or_default()),
         Err(kube::Error::Api(status)) => Err(status.message),
-        Err(error) => {
-            let causes = std::iter::successors(Some(&error as &dyn Error), |it| (*it).source());
-            Err(causes.last().unwrap_or(&error).to_string())
-        }
+        Err(error) => Err(root_cause(&error)),
     }
 }
 
@@ -105,7 +103,7 @@ impl Account {
     /// The name of this account's entry for a key.
     pub(crate) fn entry(&self, key: &str) -> Name {
         let id = Sha256::digest([&self.name, &self.uid, key].join("\n"));
-        Name { namespace: self.namespace.clone(), id: hex(&id) }
+        Name { namespace: self.namespace.clone(), id: hex::encode(id) }
     }
 }
 

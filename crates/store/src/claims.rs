@@ -1,12 +1,11 @@
 //! Which entries some pod is installing now, so that the others can wait for it.
 
 use std::collections::HashMap;
-use std::sync::Mutex;
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::ledger::Name;
-use crate::locked;
 
 #[derive(Default)]
 pub(crate) struct Claims(Mutex<HashMap<Name, watch::Receiver<()>>>);
@@ -21,7 +20,7 @@ pub(crate) enum Turn {
 
 impl Claims {
     pub(crate) fn take_turn(&self, name: Name) -> Turn {
-        let mut claims = locked(&self.0);
+        let mut claims = self.0.lock();
         claims.retain(|_, claim| claim.has_changed().is_ok());
         if let Some(claim) = claims.get(&name) {
             return Turn::Wait(claim.clone());

@@ -8,7 +8,6 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
-use crate::locked;
 use crate::shelf::Shelf;
 
 pub(crate) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -26,7 +25,7 @@ impl Metrics {
     }
 
     pub(crate) fn text(&self, shelf: &Shelf) -> Result<String, fmt::Error> {
-        let used = ConstGauge::new(locked(&shelf.ledger).charged_bytes() as f64);
+        let used = ConstGauge::new(shelf.ledger.lock().charged_bytes() as f64);
         let mut registry = Registry::with_prefix("candor_store");
         registry.register("requests", "Requests, by their answer", self.requests.clone());
         registry.register("evictions", "Entries dropped to make room", shelf.evictions.clone());

@@ -19,7 +19,7 @@ use crate::claims::Turn;
 use crate::ledger::{Entry, Name};
 use crate::refusal::Refusal;
 use crate::shelf::next_chunk;
-use crate::{Store, is_hex, locked, metrics};
+use crate::{Store, is_hex, metrics};
 
 const KEY_DIGITS: usize = 32;
 /// Tells a pod that waits that the store is still there.
@@ -102,7 +102,7 @@ impl Store {
 
     async fn get(&self, name: &Name, caller: Caller) -> Result<Response, Refusal> {
         let Some((entry, file)) = self.shelf.find(name).await? else {
-            let limit = locked(&self.shelf.ledger).entry_limit();
+            let limit = self.shelf.ledger.lock().entry_limit();
             return Ok(head(StatusCode::NOT_FOUND).header(LIMIT_HEADER, limit).body(whole("")));
         };
         let head = head(StatusCode::OK)
@@ -129,7 +129,7 @@ impl Store {
     }
 
     fn claim(&self, name: Name, caller: Caller) -> Response {
-        if locked(&self.shelf.ledger).get(&name).is_some() {
+        if self.shelf.ledger.lock().get(&name).is_some() {
             return head(StatusCode::ACCEPTED).body(whole(""));
         }
         let turn = self.claims.take_turn(name);

@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
@@ -10,6 +10,7 @@ use futures::Stream;
 use futures::stream::try_unfold;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
+use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use sha2::{Digest, Sha256};
 use tokio::fs::{self, File};
@@ -18,7 +19,7 @@ use tokio::time::timeout;
 
 use crate::ledger::{Entry, Ledger, Name};
 use crate::refusal::Refusal;
-use crate::{CHUNK_BYTES, hex, is_hex, locked};
+use crate::{CHUNK_BYTES, is_hex};
 
 /// Starts the name of a file that is still arriving, as no namespace's can.
 const PARTIAL: &str = "_partial";
@@ -38,7 +39,7 @@ struct Reservation<'a> {
 
 impl Drop for Reservation<'_> {
     fn drop(&mut self) {
-        self.unfinished.inspect(|entry| locked(&self.shelf.ledger).remove(entry));
+        self.unfinished.inspect(|entry| self.shelf.ledger.lock().remove(entry));
     }
 }
 
@@ -72,7 +73,7 @@ impl Shelf {
     }
 
     pub(crate) async fn find(&self, name: &Name) -> io::Result<Option<(Entry, File)>> {
-        let Some(entry) = locked(&self.ledger).get(name) else { return Ok(None) };
+        let Some(entry) = self.ledger.lock().get(name) else { return Ok(None) };
         match File::open(path(&self.folder, &entry)).await {
             Ok(file) if file.metadata().await?.len() == entry.size => Ok(Some((entry, file))),
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
@@ -99,7 +100,9 @@ impl Shelf {
             let count = file.read_buf(&mut chunk).await;
             hash.update(&chunk);
             let left = left.saturating_sub(chunk.len() as u64);
-            if (left == 0 || chunk.is_empty()) && hex(&hash.clone().finalize()) != entry.digest {
+            if (left == 0 || chunk.is_empty())
+                && hex::encode(hash.clone().finalize()) != entry.digest
+            {
                 shelf.drop_damaged(&entry).await;
             }
             Ok((count? > 0).then(|| (chunk.freeze(), (left, hash, file, entry, shelf))))
@@ -108,7 +111,7 @@ impl Shelf {
 
     /// Nothing can read the entry before all of it has arrived and matches its digest.
     pub(crate) async fn write(&self, entry: &Entry, body: &mut Incoming) -> Result<(), Refusal> {
-        let evicted = locked(&self.ledger).reserve(entry.clone())?;
+        let evicted = self.ledger.lock().reserve(entry.clone())?;
         let mut reservation = Reservation { shelf: self, unfinished: Some(entry) };
         for old in &evicted {
             tracing::info!(namespace = old.name.namespace, bytes = old.size, "evicted an entry");
@@ -127,12 +130,12 @@ impl Shelf {
             file.write_all(&chunk).await?;
         }
         file.flush().await?;
-        if hex(&hash.finalize()) != entry.digest {
+        if hex::encode(hash.finalize()) != entry.digest {
             return Err(Refusal::Malformed("the upload does not match its digest"));
         }
         partial.persist(path(&self.folder, entry)).map_err(|failed| failed.error)?;
         reservation.unfinished = None;
-        locked(&self.ledger).complete(&entry.name);
+        self.ledger.lock().complete(&entry.name);
         Ok(())
     }
 
@@ -140,7 +143,7 @@ impl Shelf {
         tracing::warn!(namespace = entry.name.namespace, "dropped a lost or damaged entry");
         let path = path(&self.folder, entry);
         report_deletion(&path, fs::remove_file(&path).await);
-        locked(&self.ledger).remove(entry);
+        self.ledger.lock().remove(entry);
     }
 }
 

@@ -1,6 +1,6 @@
 //! The store on loopback, with a door that takes `NAMESPACE:ACCOUNT:UID` as a token.
 
-#[path = "../../provision/tests/provision/support.rs"]
+// A link to `provision`'s file, which `cargo package` copies in.
 mod packages;
 #[cfg(target_os = "linux")]
 mod pods;

@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use candor_api::root_cause;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use kube::Client;
@@ -289,11 +290,7 @@ async fn within<T>(
             403 => Refusal::Unread("forbidden".into()),
             _ => Refusal::Unread(status.message),
         },
-        other => {
-            let causes =
-                std::iter::successors(Some(&other as &dyn std::error::Error), |it| it.source());
-            Refusal::Unreachable(causes.last().map_or_else(String::new, ToString::to_string))
-        }
+        other => Refusal::Unreachable(root_cause(&other)),
     })
 }
 

@@ -23,7 +23,7 @@ pub use evidence::Evidence;
 pub use inquiry::secrets_of;
 pub use object::Subject;
 pub use question::{Error, Question};
-pub use report::{Confidence, Finding, Report, State};
+pub use report::{Finding, Report, State};
 
 /// The reason of the Event in which a node's mirror tells a waiting container how far its image is.
 pub const PULL_PROGRESS: &str = "PullProgress";

@@ -13,11 +13,11 @@ use crate::kinds;
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Subject {
     /// `Deployment`, or with its group for a kind that the rules do not know: `Queue.example.com`.
-    pub kind: String,
+    pub(crate) kind: String,
     /// Empty for an object of the whole cluster.
     #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub namespace: String,
-    pub name: String,
+    pub(crate) namespace: String,
+    pub(crate) name: String,
 }
 
 impl Subject {

@@ -35,7 +35,7 @@ pub enum State {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Confidence {
+pub(crate) enum Confidence {
     Confirmed,
     Inferred,
 }
@@ -46,13 +46,13 @@ pub struct Finding {
     pub code: Code,
     pub summary: String,
     /// The object in which the cause was found.
-    pub subject: Subject,
+    pub(crate) subject: Subject,
     /// The way from the object that was asked about to the cause.
-    pub path: Vec<String>,
+    pub(crate) path: Vec<String>,
     /// The most telling line first.
     pub evidence: Vec<String>,
     pub fix: String,
-    pub confidence: Confidence,
+    pub(crate) confidence: Confidence,
     #[serde(skip)]
     transient: bool,
 }

@@ -11,14 +11,14 @@ use crate::quoted;
 /// The field `function-content-type`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ContentType {
-    pub encoding: Encoding,
+    pub(crate) encoding: Encoding,
     pub archive: Option<Archive>,
     /// The dependency file is inside the archive, and the field `deps` does not replace it.
     pub bundled_deps: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Encoding {
+pub(crate) enum Encoding {
     #[default]
     Text,
     Base64,
@@ -68,8 +68,7 @@ impl FromStr for ContentType {
 
 /// The value of the field `checksum` for these bytes.
 pub fn checksum(bytes: &[u8]) -> String {
-    let digits: String = Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect();
-    format!("sha256:{digits}")
+    format!("sha256:{}", hex::encode(Sha256::digest(bytes)))
 }
 
 /// Accepts the wrapped lines that the `base64` command writes.

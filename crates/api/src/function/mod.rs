@@ -13,7 +13,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-pub use self::content::{Archive, ContentError, ContentType, Encoding, checksum};
+use self::content::Encoding;
+pub use self::content::{Archive, ContentError, ContentType, checksum};
 pub use self::runtime::{Language, Runtime, RuntimeError};
 use crate::Quantity;
 use crate::decode::non_empty;
@@ -64,7 +65,7 @@ impl FunctionSpec {
     }
 
     /// The handler's part after the dot.
-    pub fn handler_name(&self) -> &str {
+    pub(crate) fn handler_name(&self) -> &str {
         self.handler.split_once('.').unwrap_or_default().1
     }
 

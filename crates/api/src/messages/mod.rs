@@ -22,21 +22,21 @@ const MOST_CONCURRENCY: i64 = 256;
 #[serde(default, rename_all = "kebab-case")]
 pub struct NatsTriggerSpec {
     /// The subject, which may have wildcards.
-    pub topic: String,
+    pub(crate) topic: String,
     #[serde(rename = "functionSelector", skip_serializing_if = "Option::is_none")]
-    pub function_selector: Option<LabelSelector>,
+    pub(crate) function_selector: Option<LabelSelector>,
     /// Without one, the broker is that of the setting `nats-url`.
     #[serde(deserialize_with = "non_empty", skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
     #[serde(deserialize_with = "non_empty", skip_serializing_if = "Option::is_none")]
     pub credentials_secret: Option<String>,
     #[serde(deserialize_with = "non_empty", skip_serializing_if = "Option::is_none")]
-    pub dead_letter_topic: Option<String>,
+    pub(crate) dead_letter_topic: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub max_attempts: Option<i64>,
+    pub(crate) max_attempts: Option<i64>,
     /// The most calls under way to each function.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub concurrency: Option<i64>,
+    pub(crate) concurrency: Option<i64>,
 }
 
 impl Spec for NatsTriggerSpec {

@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
-pub const SERVICE_NAME: &str = "seldon.io/svc-name";
-pub const NO_ENGINE: &str = "seldon.io/no-engine";
-pub const SEPARATE_ENGINE: &str = "seldon.io/engine-separate-pod";
+pub(crate) const SERVICE_NAME: &str = "seldon.io/svc-name";
+pub(crate) const NO_ENGINE: &str = "seldon.io/no-engine";
+pub(crate) const SEPARATE_ENGINE: &str = "seldon.io/engine-separate-pod";
 pub const HEADLESS: &str = "seldon.io/headless-svc";
 pub const NO_INITIALIZER: &str = "seldon.io/no-storage-initializer";
-pub const REST_TIMEOUT: &str = "seldon.io/rest-timeout";
-pub const GRPC_TIMEOUT: &str = "seldon.io/grpc-timeout";
-pub const GRPC_MESSAGE_SIZE: &str = "seldon.io/grpc-max-message-size";
+pub(crate) const REST_TIMEOUT: &str = "seldon.io/rest-timeout";
+pub(crate) const GRPC_TIMEOUT: &str = "seldon.io/grpc-timeout";
+pub(crate) const GRPC_MESSAGE_SIZE: &str = "seldon.io/grpc-max-message-size";
 /// With the value `native`, Candor's workers stand in for a prepackaged server's image.
-pub const SERVER: &str = "candor.run/server";
+pub(crate) const SERVER: &str = "candor.run/server";
 
 /// Whether a switch is on.
 pub fn is_set(annotations: &BTreeMap<String, String>, key: &str) -> bool {

@@ -17,7 +17,7 @@ pub use self::layout::{
 pub use self::spec::{
     ComponentSpec, HpaSpec, PdbSpec, Predictor, SeldonDeploymentSpec, SvcOrchSpec,
 };
-pub use self::unit::{Endpoint, Logger, Parameter, Unit};
+pub use self::unit::{Parameter, Unit};
 pub use self::uri::ModelUri;
 pub use crate::SeldonDeployment;
 

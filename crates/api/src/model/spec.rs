@@ -21,17 +21,17 @@ pub struct SeldonDeploymentSpec {
     pub replicas: Option<i32>,
     pub annotations: BTreeMap<String, String>,
     #[serde(deserialize_with = "non_empty")]
-    pub protocol: Option<String>,
+    pub(crate) protocol: Option<String>,
     #[serde(deserialize_with = "non_empty")]
-    pub transport: Option<String>,
+    pub(crate) transport: Option<String>,
     #[serde(deserialize_with = "non_empty")]
-    pub server_type: Option<String>,
+    pub(crate) server_type: Option<String>,
     /// A description only: children are named after `metadata.name`.
-    pub name: Option<String>,
+    pub(crate) name: Option<String>,
     #[serde(rename = "oauth_key", deserialize_with = "non_empty")]
-    pub oauth_key: Option<String>,
+    pub(crate) oauth_key: Option<String>,
     #[serde(rename = "oauth_secret", deserialize_with = "non_empty")]
-    pub oauth_secret: Option<String>,
+    pub(crate) oauth_secret: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -39,10 +39,10 @@ pub struct SeldonDeploymentSpec {
 pub struct Predictor {
     pub name: String,
     pub graph: Unit,
-    pub component_specs: Vec<ComponentSpec>,
+    pub(crate) component_specs: Vec<ComponentSpec>,
     pub replicas: Option<i32>,
     /// A percentage. [`split`](crate::SeldonDeployment::split) says what 0 means.
-    pub traffic: i32,
+    pub(crate) traffic: i32,
     pub shadow: bool,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
@@ -51,8 +51,8 @@ pub struct Predictor {
     #[schemars(with = "Option<ResourceRequirements>")]
     pub engine_resources: Option<Value>,
     pub progress_deadline_seconds: Option<i32>,
-    pub explainer: Option<Map<String, Value>>,
-    pub ssl: Option<Map<String, Value>>,
+    pub(crate) explainer: Option<Map<String, Value>>,
+    pub(crate) ssl: Option<Map<String, Value>>,
 }
 
 /// One pod of a predictor.
@@ -67,7 +67,7 @@ pub struct ComponentSpec {
     pub replicas: Option<i32>,
     pub hpa_spec: Option<HpaSpec>,
     pub pdb_spec: Option<PdbSpec>,
-    pub keda_spec: Option<Map<String, Value>>,
+    pub(crate) keda_spec: Option<Map<String, Value>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -104,7 +104,7 @@ pub struct SvcOrchSpec {
 }
 
 impl SeldonDeploymentSpec {
-    pub fn protocol(&self) -> Protocol {
+    pub(crate) fn protocol(&self) -> Protocol {
         match self.protocol.as_deref() {
             Some("tensorflow") => Protocol::Tensorflow,
             Some("v2" | "kfserving") => Protocol::V2,
@@ -113,7 +113,7 @@ impl SeldonDeploymentSpec {
     }
 
     /// Whether units are called by gRPC, as `transport` or any unit's endpoint says.
-    pub fn grpc_only(&self) -> bool {
+    pub(crate) fn grpc_only(&self) -> bool {
         let mut units = self.predictors.iter().flat_map(|predictor| predictor.graph.all());
         self.transport.as_deref() == Some("grpc")
             || units.any(|unit| unit.endpoint.r#type.as_deref() == Some("GRPC"))
@@ -126,13 +126,13 @@ impl SeldonDeploymentSpec {
 
 impl Predictor {
     /// Its label `version`, or else its name.
-    pub fn version(&self) -> &str {
+    pub(crate) fn version(&self) -> &str {
         self.labels.get("version").unwrap_or(&self.name)
     }
 
     /// What answers for one of its units. As in Seldon's executor, a container of the unit's name
     /// takes the place of any built-in but the A/B test.
-    pub fn provider(&self, unit: &Unit) -> Provider {
+    pub(crate) fn provider(&self, unit: &Unit) -> Provider {
         match unit.implemented_by() {
             Provider::AverageCombiner | Provider::SimpleRouter | Provider::SimpleModel
                 if self.container(&unit.name).is_some() =>
@@ -155,7 +155,7 @@ impl Predictor {
 }
 
 impl ComponentSpec {
-    pub fn containers(&self) -> &[Value] {
+    pub(crate) fn containers(&self) -> &[Value] {
         self.spec["containers"].as_array().map(Vec::as_slice).unwrap_or_default()
     }
 }

@@ -13,13 +13,13 @@ use crate::decode::non_empty;
 pub struct Unit {
     /// Also the name of its container.
     pub name: String,
-    pub children: Vec<Unit>,
+    pub(crate) children: Vec<Unit>,
     #[serde(deserialize_with = "non_empty")]
-    pub r#type: Option<String>,
+    pub(crate) r#type: Option<String>,
     #[serde(deserialize_with = "non_empty")]
-    pub implementation: Option<String>,
-    pub methods: Vec<String>,
-    pub endpoint: Endpoint,
+    pub(crate) implementation: Option<String>,
+    pub(crate) methods: Vec<String>,
+    pub(crate) endpoint: Endpoint,
     pub parameters: Vec<Parameter>,
     #[serde(deserialize_with = "non_empty")]
     pub model_uri: Option<String>,
@@ -29,15 +29,15 @@ pub struct Unit {
     pub service_account_name: Option<String>,
     #[serde(deserialize_with = "non_empty")]
     pub storage_initializer_image: Option<String>,
-    pub logger: Option<Logger>,
+    pub(crate) logger: Option<Logger>,
 }
 
 /// Only `type` counts. As in Seldon, the host and ports follow from the layout.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Endpoint {
+pub(crate) struct Endpoint {
     #[serde(deserialize_with = "non_empty")]
-    pub r#type: Option<String>,
+    pub(crate) r#type: Option<String>,
     service_host: Option<String>,
     service_port: Option<i32>,
     #[serde(rename = "httpPort")]
@@ -52,15 +52,15 @@ pub struct Endpoint {
 pub struct Parameter {
     pub name: String,
     pub value: String,
-    pub r#type: String,
+    pub(crate) r#type: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Logger {
+pub(crate) struct Logger {
     #[serde(deserialize_with = "non_empty")]
-    pub url: Option<String>,
-    pub mode: String,
+    pub(crate) url: Option<String>,
+    pub(crate) mode: String,
 }
 
 impl Unit {
@@ -77,7 +77,7 @@ impl Unit {
     }
 
     /// The prepackaged server that it names, such as `SKLEARN_SERVER`.
-    pub fn server(&self) -> Option<&str> {
+    pub(crate) fn server(&self) -> Option<&str> {
         let is_server = matches!(self.implemented_by(), Provider::Server(_));
         self.implementation.as_deref().filter(|_| is_server)
     }

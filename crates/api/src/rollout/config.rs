@@ -36,12 +36,12 @@ pub struct DeploymentConfigSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Trigger {
-    pub r#type: Option<TriggerType>,
-    pub image_change_params: Option<ImageChangeParams>,
+    pub(crate) r#type: Option<TriggerType>,
+    pub(crate) image_change_params: Option<ImageChangeParams>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum TriggerType {
+pub(crate) enum TriggerType {
     ConfigChange,
     ImageChange,
     Manual,
@@ -49,13 +49,13 @@ pub enum TriggerType {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-pub struct ImageChangeParams {
-    pub automatic: bool,
-    pub container_names: Vec<String>,
-    pub from: Reference,
+pub(crate) struct ImageChangeParams {
+    pub(crate) automatic: bool,
+    pub(crate) container_names: Vec<String>,
+    pub(crate) from: Reference,
     /// Left by the cluster that the config was exported from. It is never read.
     #[serde(deserialize_with = "non_empty")]
-    pub last_triggered_image: Option<String>,
+    pub(crate) last_triggered_image: Option<String>,
 }
 
 /// What an ImageChange trigger follows, and for which containers.
@@ -79,21 +79,12 @@ impl DeploymentConfigSpec {
         if self.selector.is_empty() { self.pod_labels() } else { self.selector.clone() }
     }
 
-    pub fn pod_labels(&self) -> BTreeMap<String, String> {
+    pub(crate) fn pod_labels(&self) -> BTreeMap<String, String> {
         BTreeMap::deserialize(&self.template["metadata"]["labels"]).unwrap_or_default()
     }
 
-    pub fn containers(&self) -> &[Value] {
+    pub(crate) fn containers(&self) -> &[Value] {
         self.pod_list("containers")
-    }
-
-    /// The container that a hook names, or the only one if it names none.
-    pub fn hook_container(&self, name: Option<&str>) -> Option<&Value> {
-        match (name, self.containers()) {
-            (None, [only]) => Some(only),
-            (None, _) => None,
-            (Some(name), all) => all.iter().find(|container| container["name"] == name),
-        }
     }
 
     pub fn min_ready(&self) -> Duration {
@@ -116,7 +107,7 @@ impl DeploymentConfigSpec {
     }
 
     /// Whether nothing but a request starts a rollout, not even the first.
-    pub fn is_manual(&self) -> bool {
+    pub(crate) fn is_manual(&self) -> bool {
         !self.has_config_trigger() && !self.image_triggers().any(|trigger| trigger.automatic)
     }
 

@@ -8,15 +8,14 @@ mod stream;
 mod tests;
 mod validate;
 
-pub use self::config::{
-    DeploymentConfigSpec, ImageChangeParams, ImageTrigger, Trigger, TriggerType,
-};
+pub(crate) use self::config::TriggerType;
+pub use self::config::{DeploymentConfigSpec, ImageTrigger, Trigger};
+pub(crate) use self::strategy::RollingParams;
 pub use self::strategy::{
-    CustomParams, ExecNewPod, FailurePolicy, Hook, Limits, RecreateParams, RollingParams, Stage,
-    Strategy, StrategyType, TagImage,
+    CustomParams, ExecNewPod, FailurePolicy, Hook, Limits, Stage, Strategy, StrategyType, TagImage,
 };
+pub(crate) use self::stream::ReferenceKind;
 pub use self::stream::{
-    DELETED_TAGS, ImageStreamSpec, ImportPolicy, LookupPolicy, PULL_SECRETS, Reference,
-    ReferenceKind, ReferencePolicy, Source, StreamTag, Tag,
+    DELETED_TAGS, ImageStreamSpec, ImportPolicy, PULL_SECRETS, Reference, Source, StreamTag, Tag,
 };
 pub use crate::{DeploymentConfig, ImageStream};

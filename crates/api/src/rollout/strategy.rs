@@ -21,10 +21,10 @@ const DEFAULT_BOUND: Bound = Bound::Percent(25);
 #[serde(default, rename_all = "camelCase")]
 pub struct Strategy {
     pub r#type: StrategyType,
-    pub rolling_params: Option<RollingParams>,
-    pub recreate_params: Option<RecreateParams>,
+    pub(crate) rolling_params: Option<RollingParams>,
+    pub(crate) recreate_params: Option<RecreateParams>,
     pub custom_params: Option<CustomParams>,
-    pub active_deadline_seconds: Option<i64>,
+    pub(crate) active_deadline_seconds: Option<i64>,
     /// Of a custom strategy's pod.
     #[schemars(with = "Option<ResourceRequirements>")]
     pub resources: Option<Value>,
@@ -43,23 +43,23 @@ pub enum StrategyType {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-pub struct RollingParams {
-    pub update_period_seconds: Option<i64>,
-    pub interval_seconds: Option<i64>,
-    pub timeout_seconds: Option<i64>,
-    pub max_surge: Option<IntOrString>,
-    pub max_unavailable: Option<IntOrString>,
-    pub pre: Option<Hook>,
-    pub post: Option<Hook>,
+pub(crate) struct RollingParams {
+    pub(crate) update_period_seconds: Option<i64>,
+    pub(crate) interval_seconds: Option<i64>,
+    pub(crate) timeout_seconds: Option<i64>,
+    pub(crate) max_surge: Option<IntOrString>,
+    pub(crate) max_unavailable: Option<IntOrString>,
+    pub(crate) pre: Option<Hook>,
+    pub(crate) post: Option<Hook>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-pub struct RecreateParams {
-    pub timeout_seconds: Option<i64>,
-    pub pre: Option<Hook>,
-    pub mid: Option<Hook>,
-    pub post: Option<Hook>,
+pub(crate) struct RecreateParams {
+    pub(crate) timeout_seconds: Option<i64>,
+    pub(crate) pre: Option<Hook>,
+    pub(crate) mid: Option<Hook>,
+    pub(crate) post: Option<Hook>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -76,7 +76,7 @@ pub struct CustomParams {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Hook {
-    pub failure_policy: Option<FailurePolicy>,
+    pub(crate) failure_policy: Option<FailurePolicy>,
     pub exec_new_pod: Option<ExecNewPod>,
     pub tag_images: Vec<TagImage>,
 }
@@ -203,7 +203,7 @@ impl Hook {
 impl Stage {
     pub const ALL: [Self; 3] = [Self::Pre, Self::Mid, Self::Post];
 
-    pub const fn as_str(self) -> &'static str {
+    pub(crate) const fn as_str(self) -> &'static str {
         match self {
             Self::Pre => "pre",
             Self::Mid => "mid",

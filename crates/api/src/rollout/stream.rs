@@ -19,9 +19,9 @@ const DEFAULT_TAG: &str = "latest";
 #[serde(default, rename_all = "camelCase")]
 pub struct ImageStreamSpec {
     pub tags: Vec<Tag>,
-    pub lookup_policy: LookupPolicy,
+    pub(crate) lookup_policy: LookupPolicy,
     #[serde(deserialize_with = "non_empty")]
-    pub docker_image_repository: Option<String>,
+    pub(crate) docker_image_repository: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -29,12 +29,12 @@ pub struct ImageStreamSpec {
 pub struct Tag {
     pub name: String,
     /// Without one, the tag waits for `candor tag`.
-    pub from: Option<Reference>,
+    pub(crate) from: Option<Reference>,
     pub import_policy: ImportPolicy,
     /// The image is used as written, and its registry is not asked for the digest.
     pub reference: bool,
-    pub reference_policy: ReferencePolicy,
-    pub annotations: BTreeMap<String, String>,
+    pub(crate) reference_policy: ReferencePolicy,
+    pub(crate) annotations: BTreeMap<String, String>,
     pub generation: Option<i64>,
 }
 
@@ -45,36 +45,36 @@ pub struct ImportPolicy {
     pub scheduled: bool,
     pub insecure: bool,
     #[serde(deserialize_with = "non_empty")]
-    pub import_mode: Option<String>,
+    pub(crate) import_mode: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct ReferencePolicy {
+pub(crate) struct ReferencePolicy {
     #[serde(deserialize_with = "non_empty")]
-    pub r#type: Option<String>,
+    pub(crate) r#type: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct LookupPolicy {
-    pub local: bool,
+pub(crate) struct LookupPolicy {
+    pub(crate) local: bool,
 }
 
 /// Names an image, or a tag of a stream.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Reference {
-    pub kind: ReferenceKind,
-    pub name: String,
+    pub(crate) kind: ReferenceKind,
+    pub(crate) name: String,
     #[serde(deserialize_with = "non_empty")]
-    pub namespace: Option<String>,
+    pub(crate) namespace: Option<String>,
     #[serde(deserialize_with = "non_empty")]
-    pub api_version: Option<String>,
+    pub(crate) api_version: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum ReferenceKind {
+pub(crate) enum ReferenceKind {
     #[default]
     ImageStreamTag,
     ImageStream,

@@ -11,13 +11,14 @@ mod target;
 
 use std::path::PathBuf;
 
+use candor_api::causes;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 
 pub(crate) use self::groups::{Server, served_kinds, server_of};
 pub(crate) use self::poll::{Look, PATIENCE, until};
 pub(crate) use self::proxy::proxy;
-pub(crate) use self::refusal::{causes, failed, interrupted};
+pub(crate) use self::refusal::{failed, interrupted};
 pub(crate) use self::state::{Cause, Phase, State, children};
 pub(crate) use self::stream::{TagStatus, streams};
 pub(crate) use self::target::{Target, list, parse_kind, parse_name, resource};

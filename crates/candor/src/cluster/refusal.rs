@@ -1,8 +1,8 @@
 //! Words a failed request to the cluster for the person who made it.
 
-use std::error::Error;
 use std::fmt::Display;
 
+use candor_api::causes;
 use kube::core::Status;
 use kube::runtime::watcher;
 
@@ -40,19 +40,6 @@ pub(crate) fn interrupted(action: &str, error: watcher::Error) -> Result<String,
         }
         _ => Ok(format!("cannot {action} for now: {}", explain(&error).0)),
     }
-}
-
-/// An error and all its sources on one line, each said once.
-pub(crate) fn causes(error: &(dyn Error + 'static)) -> String {
-    let mut line = String::new();
-    for cause in std::iter::successors(Some(error), |&error| error.source()) {
-        let text = cause.to_string();
-        if !line.contains(&text) {
-            line += if line.is_empty() { "" } else { ": " };
-            line += &text;
-        }
-    }
-    line
 }
 
 fn explain(error: &kube::Error) -> (String, Option<String>) {

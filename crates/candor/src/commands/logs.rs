@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::io::{self, Write};
 
-use candor_api::{Kind, printable, revision};
+use candor_api::{Kind, causes, printable, revision};
 use futures::stream::FuturesUnordered;
 use futures::{AsyncBufReadExt, AsyncReadExt, StreamExt};
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
@@ -229,10 +229,7 @@ impl Logs {
                 Ok(0) => return Ok(()),
                 Ok(_) => write_line(&source, &line)?,
                 Err(error) => {
-                    output::warning(format!(
-                        "the log of {source} broke off: {}",
-                        cluster::causes(&error)
-                    ));
+                    output::warning(format!("the log of {source} broke off: {}", causes(&error)));
                     return Ok(());
                 }
             }

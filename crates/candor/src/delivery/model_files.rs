@@ -1,7 +1,7 @@
 //! Looks after the ConfigMaps in which models' files are shipped.
 
 use candor_api::model::{ModelUri, child_name};
-use candor_api::{Kind, Served};
+use candor_api::{Kind, Served, causes};
 use candor_manifest::MODEL_LABEL;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams};
@@ -58,7 +58,7 @@ pub(super) async fn adopt(
 /// Removes the files of a ready model's earlier revisions. It serves regardless, so this only warns.
 pub(super) async fn prune(client: &Client, model: &DynamicObject) {
     if let Err(error) = remove_unused(client, model).await {
-        let (name, cause) = (model.name_any(), crate::cluster::causes(&error));
+        let (name, cause) = (model.name_any(), causes(&error));
         output::warning(format!(
             "cannot remove the earlier files of seldondeployment/{name}: {cause}"
         ));

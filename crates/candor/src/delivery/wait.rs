@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use candor_api::{Kind, SYSTEM_NAMESPACE, printable};
+use candor_api::{Kind, OPERATOR, SYSTEM_NAMESPACE, causes, printable};
 use futures::stream::{self, LocalBoxStream};
 use futures::{FutureExt, StreamExt};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -19,7 +19,6 @@ use crate::cluster::{self, Phase, State, Target};
 use crate::failure::Failure;
 use crate::output;
 
-const OPERATOR: &str = "candor-operator";
 /// How long the operator may say nothing before we look into it.
 const SILENCE: Duration = Duration::from_secs(3);
 
@@ -199,7 +198,7 @@ async fn operator(client: &Client) -> Operator {
             }
         }
         Ok(Err(kube::Error::Api(status))) => Operator::Unknown(status.message),
-        Ok(Err(error)) => Operator::Unknown(cluster::causes(&error)),
+        Ok(Err(error)) => Operator::Unknown(causes(&error)),
         Err(_) => Operator::Unknown("the cluster did not answer".into()),
     }
 }

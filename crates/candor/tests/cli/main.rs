@@ -1,5 +1,6 @@
 //! Runs the binary as a user would.
 
+mod architecture;
 mod check;
 mod commands;
 mod init;

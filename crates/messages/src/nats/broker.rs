@@ -8,12 +8,10 @@ use std::time::Duration;
 use async_nats::connection::State;
 use async_nats::{Client, ConnectErrorKind, ConnectOptions, Event, Request, ServerError};
 use bytes::Bytes;
-use candor_api::{Code, LastWords};
+use candor_api::{Code, LastWords, causes};
 use futures::StreamExt;
 use serde_json::Value;
 use tokio::time::timeout;
-
-use crate::causes;
 
 pub(super) const PATIENCE: Duration = Duration::from_secs(5);
 /// A broker that has vanished without a word is given up after three of these.

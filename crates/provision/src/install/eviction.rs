@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
+
+use parking_lot::Mutex;
 
 use super::entry::MARKER;
 
@@ -21,7 +22,7 @@ pub(super) fn use_if_complete(entry: &Path) -> bool {
         // These fail where the cache is read-only or has no locks, and there nothing is evicted.
         _ = file.lock_shared();
         _ = file.set_modified(SystemTime::now());
-        IN_USE.lock().unwrap_or_else(PoisonError::into_inner).insert(marker.clone(), file);
+        IN_USE.lock().insert(marker.clone(), file);
     }
     marker.exists()
 }

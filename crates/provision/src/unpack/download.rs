@@ -1,6 +1,5 @@
 //! Fetches a function's source from a URL.
 
-use std::error::Error;
 use std::time::Duration;
 
 use reqwest::{Certificate, Client, Url};
@@ -77,7 +76,5 @@ pub(crate) fn explain(error: reqwest::Error) -> String {
 }
 
 pub(crate) fn causes(error: reqwest::Error) -> String {
-    let error: &dyn Error = &error.without_url();
-    let chain = std::iter::successors(Some(error), |&error| error.source());
-    crate::diagnosis::redact(&chain.map(ToString::to_string).collect::<Vec<_>>().join(": "))
+    crate::diagnosis::redact(&candor_api::causes(&error.without_url()))
 }

@@ -1,11 +1,11 @@
 //! One gRPC hop, to a unit or to a predictor's executor.
 
 use std::error::Error;
-use std::iter::successors;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
+use candor_api::root_cause;
 use http::header::{CONTENT_TYPE, TE};
 use http::{HeaderValue, Request, StatusCode};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
@@ -95,7 +95,7 @@ impl Client {
     }
 
     fn broken(&self, error: &(dyn Error + 'static)) -> Fault {
-        let cause = successors(Some(error), |&error| error.source()).last().unwrap_or(error);
+        let cause = root_cause(error);
         let message = format!("cannot call {} by gRPC: {cause}", self.authority);
         Fault::new(StatusCode::SERVICE_UNAVAILABLE, message)
     }

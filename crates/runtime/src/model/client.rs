@@ -2,16 +2,17 @@
 
 use std::collections::VecDeque;
 use std::error::Error;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
+use candor_api::causes;
 use http::header::{CONNECTION, HOST};
 use http::{HeaderValue, Method, StatusCode};
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
 use tokio::net::TcpStream;
 
 use super::exchange::{Answer, BodyHeaders, Exchange, Fault, Format, Operation, Payload};
@@ -81,7 +82,7 @@ impl Client {
         let (mut head, body) = response.into_parts();
         let bytes = self.read(body).await?;
         if head.headers.get(CONNECTION).is_none_or(|value| value != "close") {
-            self.idle().push_back(Connection { used: Instant::now(), ..connection });
+            self.idle.lock().push_back(Connection { used: Instant::now(), ..connection });
         }
         let payload = Payload { bytes, format: Format::Rest(BodyHeaders::take(&mut head.headers)) };
         match head.status.is_success() {
@@ -90,12 +91,8 @@ impl Client {
         }
     }
 
-    fn idle(&self) -> MutexGuard<'_, VecDeque<Connection>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn take_idle(&self) -> Option<Connection> {
-        let (now, mut idle) = (Instant::now(), self.idle());
+        let (now, mut idle) = (Instant::now(), self.idle.lock());
         while idle.pop_front_if(|oldest| now - oldest.used > IDLE_LIMIT).is_some() {}
         std::iter::from_fn(|| idle.pop_back()).find(|it| now - it.opened < AGE_LIMIT)
     }
@@ -137,15 +134,10 @@ impl Client {
         let message = format!(
             "the call to {} broke off, and was not sent again: {}; its log may say why",
             self.authority,
-            with_causes(error)
+            causes(error)
         );
         Fault::new(StatusCode::BAD_GATEWAY, message)
     }
-}
-
-pub(super) fn with_causes(error: &(dyn Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |&error| error.source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
 pub(super) async fn connect(authority: &str) -> Result<TcpStream, Fault> {

@@ -1,9 +1,10 @@
 //! The ways to reach a unit or a predictor.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Instant;
 
 use candor_api::model::Address;
+use parking_lot::Mutex;
 
 use super::client::{AGE_LIMIT, Client, connect};
 use super::exchange::{Answer, Endpoint, Exchange, Fault};
@@ -42,7 +43,7 @@ impl Channel {
     }
 
     fn client(&self) -> Arc<grpc::Client> {
-        let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut current = self.current.lock();
         current.take_if(|(made, _)| made.elapsed() > AGE_LIMIT);
         let (_, client) = current.get_or_insert_with(|| {
             (Instant::now(), Arc::new(grpc::Client::new(&self.authority, self.limit)))

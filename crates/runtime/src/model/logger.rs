@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use candor_api::causes;
 use candor_api::model::{Graph, Node, Protocol, UnitStep};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Certificate, Url};
 use tokio::sync::Semaphore;
 
 use super::Telemetry;
-use super::client::with_causes;
 use super::exchange::{Exchange, Format, Operation, Payload};
 use super::headers::{PUID, unique_id};
 use super::message::{PREDICT, answer_as_json, request_as_json};
@@ -105,7 +105,7 @@ impl Subscription {
         let sink = Sink {
             unit: unit.clone(),
             url,
-            client: client.build().map_err(|error| unusable(with_causes(&error)))?,
+            client: client.build().map_err(|error| unusable(causes(&error)))?,
             attributes: attributes.map_err(|error| unusable(error.to_string()))?,
             connections: Semaphore::new(CONNECTIONS),
             outcomes: telemetry.metrics.payload_logs(graph),
@@ -177,7 +177,7 @@ impl Sink {
             while reply.chunk().await?.is_some() {}
             Ok(())
         };
-        delivery.await.map_err(|error: reqwest::Error| with_causes(&error.without_url()))
+        delivery.await.map_err(|error: reqwest::Error| causes(&error.without_url()))
     }
 
     /// Only once: the metric tells the rest.

@@ -1,5 +1,6 @@
 //! Exports a span for each call and each hop, by OTLP over HTTP.
 
+use candor_api::causes;
 use candor_api::model::{Graph, UnitStep};
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::{SpanKind, Status, TraceContextExt, Tracer as _, TracerProvider};
@@ -11,7 +12,6 @@ use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider, SpanData};
 
-use super::client::with_causes;
 use super::exchange::{Exchange, Fault, Operation};
 use super::headers::PUID;
 use super::logger::{SEND_LIMIT, public_roots};
@@ -57,7 +57,7 @@ impl Tracer {
         // A blocking client cannot be made on a thread that runs async code.
         let client = std::thread::spawn(|| {
             let builder = reqwest::blocking::Client::builder().tls_certs_merge(public_roots());
-            builder.timeout(SEND_LIMIT).build().map_err(|error| with_causes(&error))
+            builder.timeout(SEND_LIMIT).build().map_err(|error| causes(&error))
         });
         let client = client.join().unwrap_or(Err("no HTTP client".to_owned())).map_err(unusable)?;
         let exporter = SpanExporter::builder().with_http().with_http_client(client).build();

@@ -16,7 +16,6 @@ use tokio::net::{TcpListener, TcpSocket};
 use super::packages::{Server, until};
 use super::{Running, SHOP};
 use crate::claims::Turn;
-use crate::hex;
 use crate::shelf::parse;
 
 const PASSWORD: &str = "correct-horse-battery";
@@ -217,7 +216,7 @@ async fn impostor(answer: Vec<u8>) -> String {
 }
 
 fn entry_of(archive: &[u8]) -> Vec<u8> {
-    let (size, digest) = (archive.len(), hex(&Sha256::digest(archive)));
+    let (size, digest) = (archive.len(), hex::encode(Sha256::digest(archive)));
     let head = format!(
         "HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: {size}\r\ncandor-sha256: {digest}\r\n\r\n"
     );

@@ -8,7 +8,6 @@ use tokio::net::TcpStream;
 
 use super::packages::until;
 use super::{CAPACITY, Running, SHOP};
-use crate::{hex, locked};
 
 impl Running {
     fn request(&self, method: Method, kind: &str, key: u8, token: &str) -> RequestBuilder {
@@ -25,7 +24,7 @@ impl Running {
     }
 
     async fn put(&self, key: u8, token: &str, content: &str) -> u16 {
-        self.put_as(key, token, content, &hex(&Sha256::digest(content))).await
+        self.put_as(key, token, content, &hex::encode(Sha256::digest(content))).await
     }
 
     async fn put_as(&self, key: u8, token: &str, content: &str, digest: &str) -> u16 {
@@ -80,7 +79,7 @@ async fn a_wrong_oversized_or_abandoned_upload_leaves_nothing() {
     until(|| store.files().len() == 1).await;
     assert_eq!((store.get(1, SHOP).await, store.put(1, SHOP, "rival").await), (Err(404), 409));
     drop(upload);
-    until(|| locked(&store.store.shelf.ledger).charged_bytes() == 0).await;
+    until(|| store.store.shelf.ledger.lock().charged_bytes() == 0).await;
     assert!(store.files().is_empty());
     assert_eq!(store.put(1, SHOP, "whole").await, 201);
 }

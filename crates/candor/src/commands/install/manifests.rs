@@ -6,15 +6,13 @@ mod store;
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
-use candor_api::{Kind, Language, Runtime, SYSTEM_NAMESPACE, Settings};
+use candor_api::{Kind, Language, OPERATOR, Runtime, SYSTEM_NAMESPACE, Settings};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta};
 use kube::{Api, Client};
 use serde_json::{Value, json};
 
 use crate::failure::Failure;
 
-/// The name of the operator's Deployment, account, roles and lease.
-pub(super) const OPERATOR: &str = "candor-operator";
 pub(super) const USER: u32 = 65532;
 pub(super) const NAME_LABEL: &str = "app.kubernetes.io/name";
 const MANAGED_BY: &str = "app.kubernetes.io/managed-by";

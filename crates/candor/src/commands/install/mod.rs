@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use candor_api::{Kind, SYSTEM_NAMESPACE, Settings};
+use candor_api::{Kind, OPERATOR, SYSTEM_NAMESPACE, Settings};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Secret};
 use kube::api::{ListParams, Patch, PatchParams};
@@ -23,7 +23,7 @@ use serde_json::json;
 
 use self::binary::Binary;
 use self::image::Image;
-use self::manifests::{Manifest, OPERATOR, Operator};
+use self::manifests::{Manifest, Operator};
 use self::registry::Repository;
 use self::settings::Changes;
 pub(crate) use self::uninstall::Uninstall;

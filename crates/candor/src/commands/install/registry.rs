@@ -5,6 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 use std::{env, fs, io};
 
+use candor_api::causes;
 use docker_credential::{CredentialRetrievalError, DockerCredential};
 use http::HeaderValue;
 use oci_client::client::{ClientConfig, ClientProtocol};
@@ -14,7 +15,6 @@ use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference, RegistryOperation};
 
 use super::image::Image;
-use crate::cluster::causes;
 use crate::failure::Failure;
 use crate::output;
 

@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::fmt::Debug;
 
-use candor_api::{Kind, SYSTEM_NAMESPACE};
+use candor_api::{Kind, OPERATOR, SYSTEM_NAMESPACE};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, PolicyRule};
 use kube::api::ListParams;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
-use super::manifests::{self, Manifest, OPERATOR};
+use super::manifests::{self, Manifest};
 use crate::cluster::{Server, failed, server_of};
 use crate::failure::Failure;
 use crate::output;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use candor_api::scaling::ACTIVATOR;
 use candor_api::store::NAME as STORE;
-use candor_api::{Code, SYSTEM_NAMESPACE};
+use candor_api::{Code, OPERATOR, SYSTEM_NAMESPACE, causes};
 use candor_why::{Evidence, Finding, Report, Subject, diagnose};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet};
@@ -20,8 +20,8 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::is_absent;
-use super::manifests::{NAME_LABEL, OPERATOR};
-use crate::cluster::{causes, failed};
+use super::manifests::NAME_LABEL;
+use crate::cluster::failed;
 use crate::failure::Failure;
 use crate::output;
 

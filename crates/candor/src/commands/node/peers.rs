@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
+use candor_api::causes;
 use futures::StreamExt;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::runtime::{WatchStreamExt, reflector, watcher};
@@ -10,7 +11,6 @@ use kube::{Api, Client};
 use tokio::sync::watch;
 
 use super::NAME;
-use crate::cluster::causes;
 
 /// While the API server is away, the last list stands.
 pub(super) async fn follow(client: Client, peers: &watch::Sender<Vec<SocketAddr>>) {

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use candor_api::causes;
 use candor_mirror::{Mirror, Pull};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, Pod};
@@ -17,7 +18,6 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::NAME;
-use crate::cluster::causes;
 
 /// A quicker pull costs the API server nothing.
 const QUICK: Duration = Duration::from_secs(3);

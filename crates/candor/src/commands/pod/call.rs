@@ -3,13 +3,12 @@
 use std::error::Error;
 use std::time::Duration;
 
-use candor_api::Code;
+use candor_api::{Code, causes};
 use candor_provision::diagnosis::{Cause, redact};
 use candor_runtime::{Sender, event_headers};
 use reqwest::{Client, Method, Response, Url, redirect};
 
 use super::Fault;
-use crate::cluster::causes;
 use crate::output;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);

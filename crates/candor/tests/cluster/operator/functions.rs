@@ -24,7 +24,10 @@ fn the_serverless_plugin_finds_all_that_it_needs() {
 
     index().publish_wheel("six", "1.17.0", "");
     ns.kubectl(["create", "secret", "generic", "rates", "--from-literal=a=b"]).ok();
-    ns.write("objects.yaml", include_str!("fixtures/plugin-objects.yaml"));
+    ns.write(
+        "objects.yaml",
+        include_str!("../../../../manifest/tests/load/cases/plugin-objects.yaml"),
+    );
     let objects = ns.kubectl(["create", "-f", "objects.yaml", "--dry-run=client", "-ojson"]).ok();
     for object in
         serde_json::Deserializer::from_str(&objects).into_iter::<Value>().map(Result::unwrap)
@@ -94,7 +97,10 @@ fn a_malformed_function_is_named_keeps_its_children_and_harms_no_other() {
     ns.wait_until_ready("function/echo");
     let before = ns.get("deployment/echo").unwrap();
 
-    ns.write("echo.yaml", include_str!("fixtures/containers-as-map.yaml"));
+    ns.write(
+        "echo.yaml",
+        include_str!("../../../../manifest/tests/load/cases/containers-as-map.yaml"),
+    );
     ns.kubectl(["apply", "--validate=warn", "-f", "echo.yaml"]).ok();
     let message = ns.wait_until_stalled("function/echo", "InvalidSpec");
     assert!(

@@ -11,7 +11,7 @@ const SECRET: &str = "nginx.ingress.kubernetes.io/auth-secret";
 fn every_edit_of_a_trigger_reaches_its_child() {
     let ns = Namespace::new();
     ns.add_staff_secret();
-    ns.apply(include_str!("fixtures/trigger-edit.yaml"));
+    ns.apply(include_str!("../../../../manifest/tests/load/cases/trigger-edit.yaml"));
     ns.put(&[idle_function("other")]);
     let annotation = |name: &str| format!("/metadata/annotations/{}", name.replace('/', "~1"));
     let nginx = |name: &str| annotation(&format!("nginx.ingress.kubernetes.io/{name}"));

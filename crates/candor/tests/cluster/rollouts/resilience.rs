@@ -7,7 +7,7 @@ use super::{
 };
 use crate::harness::{Namespace, eventually};
 
-const EXPORTED: &str = include_str!("exported-config.yaml");
+const EXPORTED: &str = include_str!("../../../../manifest/tests/load/cases/exported-config.yaml");
 
 fn wait_until_no_pods(ns: &Namespace, number: u32) {
     eventually(&format!("the pods of revision {number} to be gone"), || {

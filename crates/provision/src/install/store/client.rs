@@ -22,7 +22,6 @@ use tokio::time::timeout;
 
 use super::pack::Archive;
 use super::{Trouble, store_failed};
-use crate::cache::hex;
 use crate::unpack::download::causes;
 
 /// Includes the name's lookup. Dropped DNS packets cost this, and then the installer's 20 s.
@@ -105,7 +104,7 @@ impl Client {
                 pace.count(chunk.len());
                 size += chunk.len() as u64;
             }
-            if header(&response, DIGEST_HEADER) != hex(&hash.finalize()) {
+            if header(&response, DIGEST_HEADER) != hex::encode(hash.finalize()) {
                 return Err(store_failed("its copy does not match its digest"));
             }
             file.flush().await?;

@@ -11,7 +11,6 @@ use walkdir::WalkDir;
 
 use super::credentials::Credentials;
 use super::{Trouble, mebibytes};
-use crate::cache::hex;
 use crate::install::entry::MARKER;
 use crate::install::inputs::Inputs;
 use crate::unpack::link_stays_inside;
@@ -83,7 +82,7 @@ pub(super) fn pack(
         return Err(too_large());
     }
     file.rewind()?;
-    Ok(Archive { file, size, digest: hex(&hash.finalize()) })
+    Ok(Archive { file, size, digest: hex::encode(hash.finalize()) })
 }
 
 fn is_record(entry: &Path, path: &Path) -> bool {

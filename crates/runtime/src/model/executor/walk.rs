@@ -1,10 +1,9 @@
 //! Takes one prediction, or one piece of feedback, through a graph.
 
-use std::sync::{Mutex, PoisonError};
-
 use candor_api::model::{Protocol, UnitStep};
 use futures::future::{BoxFuture, join_all, try_join_all};
 use http::StatusCode;
+use parking_lot::Mutex;
 
 use super::{Executor, Unit, Worker};
 use crate::grpc::{Kind, to_protobuf};
@@ -43,7 +42,7 @@ impl<'a, E: Endpoint> Walk<'a, E> {
         let output = walk.visit(&executor.root, input).await?;
         let Answer { headers, mut payload } = walk.as_answer(&executor.root, output)?;
         if executor.injects_routing && walk.call.protocol == Protocol::Seldon {
-            let routing = walk.routing.into_inner().unwrap_or_else(PoisonError::into_inner);
+            let routing = walk.routing.into_inner();
             payload = message::with_routing(payload, &routing)
                 .map_err(|fault| fault.in_unit(&executor.root.name))?;
         }
@@ -197,7 +196,7 @@ impl<'a, E: Endpoint> Walk<'a, E> {
 
     fn record(&self, unit: &Unit<E>, route: i64) {
         if self.executor.injects_routing {
-            let mut routing = self.routing.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut routing = self.routing.lock();
             routing.insert(unit.name.clone(), route);
         }
     }

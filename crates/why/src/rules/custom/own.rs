@@ -1,7 +1,7 @@
 //! Candor's own kinds, whose status lists their children and names what only the operator knows.
 
 use candor_api::scaling::ACTIVATOR;
-use candor_api::{Code, Kind, SYSTEM_NAMESPACE};
+use candor_api::{Code, Kind, OPERATOR, SYSTEM_NAMESPACE};
 
 use crate::inquiry::{Inquiry, Lookup};
 use crate::json::Json;
@@ -9,8 +9,6 @@ use crate::kinds::qualified;
 use crate::object::{Object, Subject};
 use crate::report::{Finding, Report};
 use crate::rules::{REACTION, condition_line, rollout, unexplained};
-
-const OPERATOR: &str = "candor-operator";
 
 /// Nothing, unless Candor serves this object.
 pub(super) fn examine<'a>(ask: &Inquiry<'a>, object: &'a Object) -> Option<Report> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use candor_api::causes;
 use candor_why::{Question, Report};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{Node, Pod};
@@ -12,7 +13,6 @@ use tokio::time::Instant;
 
 use super::manifests::TEMPLATE;
 use super::{NAME, daemon_sets};
-use crate::cluster::causes;
 use crate::commands::install::wait;
 use crate::failure::Failure;
 

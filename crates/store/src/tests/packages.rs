@@ -1,0 +1,1 @@
+../../../provision/tests/provision/support.rs

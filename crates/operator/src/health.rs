@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use candor_api::Code;
 use candor_why::{Evidence, Report, Subject, diagnose};
 use jiff::Timestamp;
 use serde_json::Value;
@@ -132,13 +133,10 @@ async fn diagnose_with_pods(
             .any(|each| each["type"] == "Ready" && each["status"] == "True");
         !is_ready && created(pod).is_some_and(|created| created <= now - EVENTS_AFTER)
     };
-    let stuck: Vec<_> = pods
-        .iter()
-        .filter(is_stuck)
-        .take(PODS_WITH_EVENTS)
-        .map(|pod| format!("involvedObject.uid={}", text(pod, "/metadata/uid")))
-        .collect();
-    for selector in stuck {
+    let stuck: Vec<_> = pods.iter().filter(is_stuck).take(PODS_WITH_EVENTS).collect();
+    let sources: BTreeSet<_> = stuck.iter().flat_map(|pod| sources(&key.namespace, pod)).collect();
+    for pod in stuck {
+        let selector = format!("involvedObject.uid={}", text(pod, "/metadata/uid"));
         let selector = ("fieldSelector", &*selector);
         let events = context.server.list(Resource::EVENT, &key.namespace, selector).await;
         related.extend(events.map_err(|error| error.cause())?);
@@ -150,7 +148,23 @@ async fn diagnose_with_pods(
         .chain(pods)
         .chain([subject.clone()])
         .for_each(|object| evidence.add(object));
+    let report = diagnose(&evidence, &Subject::of(subject));
+    if !report.findings.iter().any(|finding| finding.code == Code::ConfigMissing) {
+        return Ok(report);
+    }
+    // The kubelet's complaint stands until its next try, up to two minutes after the repair.
+    for source in &sources {
+        let found = context.server.get(source).await.map_err(|error| error.cause())?;
+        found.into_iter().for_each(|object| evidence.add(object));
+    }
     Ok(diagnose(&evidence, &Subject::of(subject)))
+}
+
+/// The Secrets and ConfigMaps that a pod names.
+fn sources(namespace: &str, pod: &Value) -> Vec<Key> {
+    let secrets = candor_why::secrets_of(pod).map(|name| Resource::SECRET.key(namespace, name));
+    let maps = candor_why::config_maps_of(pod).map(|it| Resource::CONFIG_MAP.key(namespace, it));
+    secrets.chain(maps).collect()
 }
 
 fn created(object: &Value) -> Option<Timestamp> {

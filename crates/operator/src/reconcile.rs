@@ -74,6 +74,8 @@ fn next_look(plan: &Plan, health: &Health) -> Next {
         }) => return Next::Retry,
         // The planner's own causes change only with what it reads.
         Health::Failing(_) if plan.obstacle.is_some() => None,
+        // `deploy` waits only so long for a Secret that was just made to be noticed.
+        Health::Failing(Cause { code: Code::ConfigMissing, .. }) => Some(WHILE_PROGRESSING),
         Health::Failing(cause) if !cause.clears_by_itself => Some(WHILE_STALLED),
         Health::Failing(_) | Health::Progressing(_) => Some(WHILE_PROGRESSING),
     };

@@ -123,10 +123,10 @@ impl Cause {
             (Self::Dns, Pip) => "repair DNS, or check the host in PIP_INDEX_URL and HTTPS_PROXY",
             (Self::Dns, Npm) => "repair DNS, or check the host in NPM_REGISTRY and HTTPS_PROXY",
             (Self::IndexUnreachable, Pip) => {
-                "check the network and firewall, or set PIP_INDEX_URL or HTTPS_PROXY; for a slow index, set PIP_TIMEOUT in the function's environment"
+                "check the network and firewall, or set PIP_INDEX_URL or HTTPS_PROXY; for a slow index, set PIP_TIMEOUT in the function's environment. For a whole cluster, `candor install` takes --pip-index-url"
             }
             (Self::IndexUnreachable, Npm) => {
-                "check the network and firewall, or set NPM_REGISTRY or HTTPS_PROXY; for a slow registry, set npm_config_fetch_timeout in the function's environment"
+                "check the network and firewall, or set NPM_REGISTRY or HTTPS_PROXY; for a slow registry, set npm_config_fetch_timeout in the function's environment. For a whole cluster, `candor install` takes --npm-registry"
             }
             (Self::Proxy, _) => "check HTTPS_PROXY, HTTP_PROXY, NO_PROXY and the proxy's password",
             (Self::Tls, Pip) => {

@@ -203,14 +203,30 @@ impl<'a> Inquiry<'a> {
 /// The names of the Secrets that a pod has as variables or files. With them among the evidence,
 /// their values are hidden wherever the pod repeats them.
 pub fn secrets_of(pod: &Value) -> impl Iterator<Item = &str> {
+    let variables = ["valueFrom.secretKeyRef.name", "secretRef.name"];
+    references(pod, variables, ["secret.secretName", "secret.name"])
+}
+
+/// The names of the ConfigMaps that a pod has as variables or files.
+pub fn config_maps_of(pod: &Value) -> impl Iterator<Item = &str> {
+    let variables = ["valueFrom.configMapKeyRef.name", "configMapRef.name"];
+    references(pod, variables, ["configMap.name"; 2])
+}
+
+/// The paths lead to the name in an `env`, an `envFrom`, a volume and a projected source.
+fn references<'a>(
+    pod: &'a Value,
+    [one, all]: [&'static str; 2],
+    [whole, part]: [&'static str; 2],
+) -> impl Iterator<Item = &'a str> {
     let containers = pod.items("spec.initContainers").iter().chain(pod.items("spec.containers"));
-    let variables = containers.flat_map(|container| {
-        let single = container.items("env").iter().map(|it| it.text("valueFrom.secretKeyRef.name"));
-        single.chain(container.items("envFrom").iter().map(|it| it.text("secretRef.name")))
+    let variables = containers.flat_map(move |container| {
+        let single = container.items("env").iter().map(move |it| it.text(one));
+        single.chain(container.items("envFrom").iter().map(move |it| it.text(all)))
     });
-    let files = pod.items("spec.volumes").iter().flat_map(|volume| {
-        let projected = volume.items("projected.sources").iter().map(|it| it.text("secret.name"));
-        projected.chain([volume.text("secret.secretName")])
+    let files = pod.items("spec.volumes").iter().flat_map(move |volume| {
+        let projected = volume.items("projected.sources").iter().map(move |it| it.text(part));
+        projected.chain([volume.text(whole)])
     });
     variables.chain(files).filter(|name| !name.is_empty())
 }

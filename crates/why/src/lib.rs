@@ -20,7 +20,7 @@ mod snapshot;
 mod trim;
 
 pub use evidence::Evidence;
-pub use inquiry::secrets_of;
+pub use inquiry::{config_maps_of, secrets_of};
 pub use object::Subject;
 pub use question::{Error, Question};
 pub use report::{Finding, Report, State};

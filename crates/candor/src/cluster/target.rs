@@ -3,9 +3,10 @@
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
-use candor_api::{Kind, quoted};
+use candor_api::{Kind, nearest, quoted};
+use futures::future::join_all;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt};
 
 use super::failed;
 use crate::failure::Failure;
@@ -27,7 +28,54 @@ impl Target {
 
     pub(crate) async fn get(&self, client: &Client) -> Result<DynamicObject, Failure> {
         let action = format!("read {self} in {}", client.default_namespace());
-        self.api(client).get(&self.name).await.map_err(|error| failed(action, &error))
+        match self.api(client).get(&self.name).await {
+            Ok(object) => Ok(object),
+            Err(error) => Err(self.refused(client, action, &error).await),
+        }
+    }
+
+    /// Like [`failed`], but if this object is absent it says which ones are there.
+    pub(crate) async fn refused(
+        &self,
+        client: &Client,
+        action: String,
+        error: &kube::Error,
+    ) -> Failure {
+        let kube::Error::Api(status) = error else { return failed(action, error) };
+        match status.details.as_ref().is_some_and(|it| it.name == self.name) && status.code == 404 {
+            true => self.absent(client).await,
+            false => failed(action, error),
+        }
+    }
+
+    pub(crate) async fn absent(&self, client: &Client) -> Failure {
+        let of_kind = async |&kind: &Kind| {
+            let listed =
+                Self::new(kind, "").api(client).list_metadata(&ListParams::default()).await;
+            // A kind that cannot be listed only makes the hint shorter.
+            listed.into_iter().flatten().map(move |it| Self::new(kind, &it.name_any()))
+        };
+        let present =
+            Vec::from_iter(join_all(Kind::ALL.iter().map(of_kind)).await.into_iter().flatten());
+        let (namespace, hint) = (client.default_namespace(), self.hint_among(&present));
+        Failure::workload(format!("{self} was not found in {namespace}\n  hint: {hint}"))
+    }
+
+    fn hint_among(&self, present: &[Self]) -> String {
+        const SHOWN: usize = 5;
+        const CHECK: &str = "check the name, and the namespace given by -n";
+        let near = nearest(&self.name, present.iter().map(|it| it.name.as_str()));
+        let alike = present.iter().filter(|it| Some(it.name.as_str()) == near);
+        // Of a function and its triggers, which share a name, the one of the kind that was asked for.
+        if let Some(meant) = alike.min_by_key(|it| it.kind != self.kind) {
+            return format!("did you mean {meant}?");
+        }
+        let shown = Vec::from_iter(present.iter().take(SHOWN).map(Self::to_string)).join(", ");
+        match present.len() {
+            0 => format!("{CHECK}; `candor list -A` shows what there is"),
+            1..=SHOWN => format!("{CHECK}; this one has {shown}"),
+            _ => format!("{CHECK}; this one has {shown} and more, which `candor list` shows"),
+        }
     }
 }
 
@@ -96,6 +144,20 @@ pub(crate) async fn list(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_absent_object_is_answered_with_what_is_there() {
+        let present = ["hello", "httptrigger/hello", "sdep/scores"].map(|it| it.parse().unwrap());
+        for (asked, expected) in [
+            ("scores", "did you mean seldondeployment/scores?"),
+            ("helo", "did you mean function/hello?"),
+            ("httptrigger/helo", "did you mean httptrigger/hello?"),
+            ("greeter", "has function/hello, httptrigger/hello, seldondeployment/scores"),
+        ] {
+            let hint = asked.parse::<Target>().unwrap().hint_among(&present);
+            assert!(hint.ends_with(expected), "{hint}");
+        }
+    }
 
     #[test]
     fn reads_kubectls_spellings_and_nothing_else() {

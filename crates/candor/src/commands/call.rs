@@ -91,10 +91,19 @@ impl Call {
             return Ok(());
         }
         let (target, namespace) = (self.target, client.default_namespace());
-        Err(Failure::workload(format!(
-            "{target} answered {}\n  hint: read `candor logs {target} -n {namespace}`",
-            response.status()
-        )))
+        let (status, logs) =
+            (response.status(), format!("read `candor logs {target} -n {namespace}`"));
+        let hint = match (status.as_u16(), target.kind) {
+            (400, Kind::SeldonDeployment) => {
+                "send the model's protocol; Seldon's is -d '{\"data\": {\"ndarray\": [[1, 2]]}}'"
+                    .to_owned()
+            }
+            (404, Kind::DeploymentConfig) => {
+                format!("name a path that it serves with --path, or {logs}")
+            }
+            _ => logs,
+        };
+        Err(Failure::workload(format!("{target} answered {status}\n  hint: {hint}")))
     }
 }
 
@@ -137,7 +146,9 @@ async fn send(
     let started = Instant::now();
     loop {
         let attempt = attempt(client, &route, body.clone()).await;
-        if let Some(response) = attempt.map_err(|error| failed(format!("call {target}"), &error))? {
+        if let Some(response) =
+            attempt.map_err(|error| unanswered(client, &target, &route, &error))?
+        {
             return Ok(response);
         }
         let object = target.get(client).await?;
@@ -164,6 +175,20 @@ async fn send(
         };
         return Err(Failure::workload(format!("{target} has no pod to answer: {cause}")));
     }
+}
+
+/// The API server reports a pod that it cannot reach as a failure of its own.
+fn unanswered(client: &Client, target: &Target, route: &Route, error: &kube::Error) -> Failure {
+    let cause = match error {
+        kube::Error::Api(status) => status.message.strip_prefix("error trying to reach service: "),
+        _ => None,
+    };
+    let Some(cause) = cause else { return failed(format!("call {target}"), error) };
+    Failure::workload(format!(
+        "the pod of {target} did not answer: {cause}\n  hint: check that the targetPort of service/{} is the port that it listens on, and read `candor logs {target} -n {}`",
+        route.service,
+        client.default_namespace()
+    ))
 }
 
 /// Where a call goes, and what it says of its body.
@@ -209,7 +234,8 @@ impl Route {
         let service =
             names.min_by_key(|name| (*name != target.name, name.clone())).ok_or_else(|| {
                 Failure::workload(format!(
-                    "no Service selects the pods of {target}\n  hint: add one to its manifest"
+                    "no Service selects the pods of {target}\n  hint: add one to its manifest; if it has one, `candor why -n {}` shows how the selector differs",
+                    client.default_namespace()
                 ))
             })?;
         let content_type =

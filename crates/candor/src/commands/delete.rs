@@ -5,7 +5,7 @@ use std::path::Path;
 use kube::Client;
 use kube::api::DeleteParams;
 
-use crate::cluster::{Cluster, Target, failed};
+use crate::cluster::{Cluster, Target};
 use crate::delivery::{self, Plan};
 use crate::failure::Failure;
 use crate::input::Input;
@@ -65,7 +65,8 @@ pub(super) async fn delete(
         Ok(_) => output::result(format!("{target} deleted")),
         Err(kube::Error::Api(status)) if may_be_absent && status.is_not_found() => Ok(()),
         Err(error) => {
-            Err(failed(format!("delete {target} in {}", client.default_namespace()), &error))
+            let action = format!("delete {target} in {}", client.default_namespace());
+            Err(target.refused(client, action, &error).await)
         }
     }
 }

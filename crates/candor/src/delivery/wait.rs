@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use candor_api::{Kind, OPERATOR, SYSTEM_NAMESPACE, causes, printable};
+use futures::future::join_all;
 use futures::stream::{self, LocalBoxStream};
 use futures::{FutureExt, StreamExt};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -21,6 +22,8 @@ use crate::output;
 
 /// How long the operator may say nothing before we look into it.
 const SILENCE: Duration = Duration::from_secs(3);
+/// How many late objects are looked into at a timeout.
+const MOST_INQUIRIES: usize = 5;
 
 /// News of the tracker's entry with some index, or why there is none.
 pub(super) enum Update {
@@ -152,6 +155,13 @@ async fn timed_out(
     }
     if let Some(error) = last_error {
         return Failure::unable(format!("{message}\n{error}"));
+    }
+    let served = tracker.unready().filter(|(object, _)| object.kind.is_some());
+    let inquiries =
+        served.take(MOST_INQUIRIES).map(|(it, _)| workload::last_seen(client, &it.object));
+    // The timeout is the news, so it is told even if these details do not come.
+    for line in timeout(SILENCE, join_all(inquiries)).await.into_iter().flatten().flatten() {
+        message += &format!("\n  {line}");
     }
     // An operator that died midway leaves a status that only seems to be progressing.
     let is_operators = tracker.unready().any(|(object, _)| object.kind.is_some());

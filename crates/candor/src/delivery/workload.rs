@@ -47,6 +47,19 @@ pub(super) fn follow(client: &Client, index: usize, object: &DynamicObject) -> U
     stream::unfold(Some(Duration::ZERO), ask).boxed_local()
 }
 
+/// What a late object's pods wait for, such as a probe that fails. Its status has only counts.
+pub(super) async fn last_seen(client: &Client, object: &DynamicObject) -> Vec<String> {
+    const MOST_LINES: usize = 3;
+    let types = object.types.clone().unwrap_or_default();
+    let group = types.api_version.split('/').next().unwrap_or_default();
+    let (name, namespace) = (object.name_any(), object.namespace().unwrap_or_default());
+    let question = Question::Object { kind: format!("{}.{group}", types.kind), name, namespace };
+    match question.investigate(client).await {
+        Ok((report, _)) => report.waiting.into_iter().take(MOST_LINES).collect(),
+        Err(error) => vec![error.to_string()],
+    }
+}
+
 fn state(report: &Report) -> State {
     if report.state <= candor_why::State::Healthy {
         return State { phase: Phase::Ready, ..State::default() };

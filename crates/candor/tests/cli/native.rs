@@ -95,6 +95,14 @@ fn each_payload_comes_back_in_its_own_form() {
 }
 
 #[test]
+fn a_class_without_predict_answers_as_on_seldon_and_says_why() {
+    let server = serve(&ECHO.replace("predict", "score"), json!({}));
+    let (status, answer) = post(&server, "/predict", &rows(json!([[1]])));
+    assert_eq!((status, &answer["data"]["ndarray"]), (200, &json!([])));
+    server.await_log("Model has no method predict");
+}
+
+#[test]
 fn a_component_takes_every_step_with_tags_and_metrics() {
     let code = r#"
 from seldon_core.metrics import create_timer

@@ -206,7 +206,7 @@ pub(crate) fn not_allowed(registry: &str) -> Cause {
         Code::RegistryNotAllowed,
         format_args!("the operator may not ask the registry {registry}"),
         format_args!(
-            "have an administrator add {registry} to the setting allowed-registries, or name the image by its digest"
+            "have an administrator add {registry} to the setting allowed-registries (`kubectl edit configmap candor-config -n candor-system`), or name the image by its digest"
         ),
     )
 }

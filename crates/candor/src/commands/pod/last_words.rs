@@ -39,9 +39,10 @@ impl Fault {
                 code: Code::ApplicationCrashed,
                 summary: format!("{what} cannot be loaded"),
                 evidence: error_first(explanation),
-                fix: "correct the model, or list the versions that saved it in a requirements.txt \
-                      beside it; `candor run` loads it on your machine"
-                    .to_owned(),
+                fix:
+                    "correct the model or the unit's `parameters`, or list the versions that saved \
+                      it in a requirements.txt beside it; `candor run` loads it on your machine"
+                        .to_owned(),
             },
             StartError::Install(failure) => {
                 let cause = failure.cause();
@@ -93,7 +94,14 @@ fn error_first(traceback: &str) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
-    use super::error_first;
+    use super::*;
+
+    #[test]
+    fn a_model_that_refuses_a_keyword_leads_to_the_parameters() {
+        let explanation = "TypeError: got an unexpected keyword argument 'scael'".to_owned();
+        let error = StartError::Load { what: "the class Model".into(), explanation };
+        assert!(Fault::of_start("model", error).words.fix.contains("`parameters`"));
+    }
 
     #[test]
     fn the_error_leads_in_either_language() {

@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use serde_json::{Value, json};
 
 use super::{ECHO, candor, function, idle_function};
-use crate::harness::{Namespace, index, setting};
+use crate::harness::{Namespace, eventually, index, setting};
 
 const PROJECT: &str = include_str!("cases/dependencies/serverless.yml");
 
@@ -35,7 +35,13 @@ fn the_dependencies_case_quotes_the_installer_without_an_index() {
     stock_project(&ns, &format!("https://{closed}"));
     candor(&ns, "deploy stock").fails(
         1,
-        &["function/stock-check is stuck", "[InitFailed]", "Connection refused", "\n  fix: "],
+        &[
+            "function/stock-check is stuck",
+            "[InitFailed]",
+            "Connection refused",
+            "\n  fix: ",
+            "--pip-index-url",
+        ],
     );
     candor(&ns, "call stock-check").fails(1, &["no pod to answer", "Connection refused"]);
     let log = candor(&ns, "logs stock-check").ok();
@@ -105,6 +111,23 @@ fn a_secret_that_comes_with_the_deploy_clears_an_earlier_cause() {
 }
 
 #[test]
+fn a_volume_that_was_made_since_is_not_called_missing() {
+    let ns = Namespace::new();
+    let mut mounts = function("mounts", ECHO);
+    let volumes = json!([{"name": "a", "secret": {"secretName": "db"}}, {"name": "b", "configMap": {"name": "rates"}}]);
+    let at = json!([{"name": "a", "mountPath": "/a"}, {"name": "b", "mountPath": "/b"}]);
+    let pod = json!({"volumes": volumes, "containers": [{"volumeMounts": at}]});
+    mounts["spec"]["deployment"] = json!({"spec": {"template": {"spec": pod}}});
+    ns.write("f.json", mounts.to_string());
+    candor(&ns, "deploy f.json").fails(1, &["does not exist", "[ConfigMissing]"]);
+    ns.kubectl(["create", "secret", "generic", "db"]).ok();
+    ns.kubectl(["create", "configmap", "rates"]).ok();
+    candor(&ns, "deploy f.json").ok();
+    candor(&ns, "call sdep/mounts -d {}").fails(1, &["did you mean function/mounts?"]);
+    candor(&ns, "call mounts").ok();
+}
+
+#[test]
 fn a_plain_deployment_is_awaited_too() {
     let ns = Namespace::new();
     let deploy = |image: &str| {
@@ -127,6 +150,37 @@ fn a_timeout_names_what_was_awaited() {
     ns.wait_for("function/slow", "to be seen", |it| it["status"]["observedGeneration"] == 1);
     candor(&ns, "deploy f.json --timeout 1s")
         .fails(1, &["timed out after 1s", "function/slow is not ready: "]);
+}
+
+#[test]
+fn an_app_on_the_wrong_port_is_led_to_its_probe_and_to_its_service() {
+    let ns = Namespace::new();
+    let write = |probed: u16| {
+        let probe = json!({"tcpSocket": {"port": probed}, "periodSeconds": 1});
+        let command = ["httpd", "-f", "-p", "8080"];
+        let web =
+            json!({"name": "web", "image": "busybox", "command": command, "readinessProbe": probe});
+        let pod = json!({"containers": [web], "terminationGracePeriodSeconds": 0});
+        let template = json!({"metadata": {"labels": {"app": "shop"}}, "spec": pod});
+        let (metadata, front) = (
+            json!({"name": "shop"}),
+            json!({"selector": {"app": "shop"}, "ports": [{"port": 80}]}),
+        );
+        let objects = json!([
+            {"apiVersion": "apps.openshift.io/v1", "kind": "DeploymentConfig", "metadata": metadata, "spec": {"replicas": 1, "template": template}},
+            {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": front},
+        ]);
+        ns.write("app.json", objects.to_string());
+    };
+    write(8000);
+    candor(&ns, "deploy app.json --timeout 0").ok();
+    eventually("the timeout to quote the probe", || {
+        let ran = candor(&ns, "deploy app.json --timeout 1s").fails(1, &["timed out"]);
+        if ran.stderr.contains("Readiness probe failed") { Ok(()) } else { Err(ran.stderr) }
+    });
+    write(8080);
+    candor(&ns, "deploy app.json").ok();
+    candor(&ns, "call dc/shop").fails(1, &["connection refused", "targetPort of service/shop"]);
 }
 
 #[test]

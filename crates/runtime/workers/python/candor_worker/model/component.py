@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from typing import Any, Callable
 
 from .. import stdlib
@@ -26,6 +27,7 @@ class Component:
         self._tags, self._metrics = self.method("tags"), self.method("metrics")
         self._class_names = self.method("class_names")
         self._numbered: list[str] = []
+        self._has_warned = False
         self._steps = {
             step: self.method(step) for step in ("predict", "transform_input", "transform_output")
         }
@@ -56,7 +58,16 @@ class Component:
                 raise
         if step == "route":
             raise contract.bad_data("Route not defined")
-        return [] if step == "predict" else features
+        if step != "predict":
+            return features
+        # Seldon answers with no rows, which alone would leave a misspelt method unnoticed.
+        if not self._has_warned:
+            self._has_warned = True
+            sys.stderr.write(
+                f"warning: {type(self.instance).__name__} has no method predict(self, X, names), "
+                "so every prediction is empty\n"
+            )
+        return []
 
     def route(self, features: Any, names: Any, meta: Any) -> Any:
         """The chosen child, as a result of one row and one column."""

@@ -51,6 +51,7 @@ macro_rules! served_kinds {
         $(pub type $name = Object<$spec>;)+
 
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
         pub enum Kind {
             $($name,)+
         }
@@ -58,6 +59,7 @@ macro_rules! served_kinds {
         /// An object of any served kind.
         #[derive(Clone, Debug, PartialEq)]
         #[expect(clippy::large_enum_variant, reason = "few are held, and each is large")]
+        #[non_exhaustive]
         pub enum Served {
             $($name($name),)+
         }

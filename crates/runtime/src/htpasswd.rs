@@ -19,6 +19,7 @@ enum Hash {
 
 /// Never quotes the file, which is a secret.
 #[derive(Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
 pub enum HtpasswdError {
     #[error("it lists no user")]
     Empty,

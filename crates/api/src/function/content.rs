@@ -33,6 +33,7 @@ pub enum Archive {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum ContentError {
     #[error("{} is not a content type", quoted(.0))]
     Type(String),

@@ -77,6 +77,7 @@ impl Display for Runtime {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum RuntimeError {
     #[error("Candor does not serve the language {}", quoted(.0))]
     Language(String),

@@ -27,6 +27,7 @@ use crate::status::{Description, Health};
 /// The label by which the operator's watches find its children and their pods.
 pub(crate) const MANAGED_LABEL: &str = "candor.run/managed";
 
+#[deny(clippy::wildcard_enum_match_arm, reason = "every kind has a planner")]
 pub(crate) fn planner(object: Served) -> Box<dyn Planner> {
     match object {
         Served::Function(function) => Box::new(function),
@@ -36,6 +37,7 @@ pub(crate) fn planner(object: Served) -> Box<dyn Planner> {
         Served::SeldonDeployment(model) => Box::new(model),
         Served::ImageStream(stream) => Box::new(stream),
         Served::DeploymentConfig(config) => Box::new(config),
+        _ => Box::new(KeepChildren),
     }
 }
 

@@ -62,6 +62,7 @@ pub enum Files {
 }
 
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum ModelError {
     #[error("unit {0}: {1}")]
     Start(String, StartError),

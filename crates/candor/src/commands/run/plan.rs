@@ -30,6 +30,7 @@ pub(super) fn plan(documents: &[Document], flags: &[UnitFlag]) -> Result<Planned
     let (mut plan, mut warnings) = (Plan::default(), units.warnings);
     let (mut functions, mut triggers) = (Vec::new(), Vec::new());
     for served in documents.iter().filter_map(|document| document.served.as_ref()) {
+        #[deny(clippy::wildcard_enum_match_arm, reason = "each kind is run or left out on purpose")]
         match served {
             Served::Function(function) => {
                 functions.push(function);
@@ -45,6 +46,7 @@ pub(super) fn plan(documents: &[Document], flags: &[UnitFlag]) -> Result<Planned
                 config.name()
             )),
             Served::SeldonDeployment(_) | Served::ImageStream(_) => {}
+            _ => {}
         }
     }
     let mut names = BTreeSet::new();

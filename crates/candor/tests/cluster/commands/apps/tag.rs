@@ -189,7 +189,7 @@ fn serve_with_tls(ns: &Namespace, digest: &str) -> (String, String) {
 
 #[test]
 fn an_administrator_allows_a_registry_and_then_its_authority() {
-    let ns = Namespace::new();
+    let ns = Namespace::exclusive();
     let digest = candor_api::checksum(b"{}");
     let (registry, pem) = serve_with_tls(&ns, &digest);
     let settings = "configmap/candor-config -n candor-system";

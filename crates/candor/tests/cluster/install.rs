@@ -237,6 +237,8 @@ fn each_role_gets_what_it_needs_and_no_more() {
         (operator, "delete httptriggers", "yes"),
         (operator, "delete cronjobtriggers", "yes"),
         (operator, "get serviceaccount/builder", "no"),
+        (operator, "patch deploymentconfigs", "no"),
+        (operator, "patch seldondeployments", "no"),
         ("view", "create functions", "no"),
         ("edit", "patch functions --subresource=status", "no"),
         ("stranger", "list functions", "no"),

@@ -222,11 +222,15 @@ fn operator_rights(kinds: &[Kind]) -> [Manifest; 5] {
     let among =
         |some: &[Kind]| Vec::from_iter(some.iter().copied().filter(|it| kinds.contains(it)));
     let read_by_name = among(&[Kind::Function, Kind::DeploymentConfig, Kind::ImageStream]);
+    let kubeless =
+        Vec::from_iter(kinds.iter().copied().filter(|it| it.names().group == "kubeless.io"));
     let parents = Vec::from_iter(kinds.iter().copied().filter(|kind| *kind != Kind::ImageStream));
     let rules = [
         if kinds.contains(&Kind::DeploymentConfig) { rollouts } else { Vec::new() },
         if kinds.contains(&Kind::ImageStream) { vec![streams] } else { Vec::new() },
-        served_rules(kinds, "", &["list", "watch", "patch"]),
+        served_rules(kinds, "", &["list", "watch"]),
+        // To drop Kubeless's finalizers, and to give a trigger its owner.
+        served_rules(&kubeless, "", &["patch"]),
         served_rules(&read_by_name, "", &["get"]),
         served_rules(kinds, "/status", &["patch"]),
         // Some clusters, such as OpenShift, ask the first of whoever sets a blocking owner

@@ -50,7 +50,8 @@ class Soak:
     began: float = field(default_factory=time.monotonic)
     stop: threading.Event = field(default_factory=threading.Event)
     calls: Counter[str] = field(default_factory=Counter)
-    failed: list[tuple[float, str, str]] = field(default_factory=list)
+    failed: list[tuple[float, float, str, str]] = field(default_factory=list)
+    """When each began and ended, whom it called, and its error."""
     kills: list[tuple[float, str]] = field(default_factory=list)
     memory: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     samples: int = 0
@@ -71,7 +72,7 @@ class Soak:
             try:
                 self.scene.call(name)
             except FAILURES as error:
-                self.failed.append((began, name, f"{error!r} after {self.now() - began:.1f} s"))
+                self.failed.append((began, self.now(), name, repr(error)))
                 harness.progress(f"{began:.1f} s: {name} failed: {error!r}")
             if self.calls[name] % 30 == 0:
                 self.stop.wait(rest * (self.calls[name] // 30 % 4) / 3)
@@ -183,13 +184,14 @@ class Soak:
             result, measure = f"{before:.1f} MB, then {after:.1f} MB", f"memory of {name}"
             yield Row(measure, result, "under 0.5 MB more", after - before < 0.5)
         for name, count in self.calls.items():
-            failed = sum(name == callee for _, callee, _ in self.failed)
+            failed = sum(name == callee for _, _, callee, _ in self.failed)
             yield Row(f"failed calls of {name}", f"{failed} of {count:,}")
-        late = sum(began > self.seconds / 2 + 30 for began, _, _ in self.failed)
+        late = sum(began > self.seconds / 2 + 30 for began, *_ in self.failed)
         yield harness.no_failures("failed calls from 30 s after the kills end", late)
-        for began, name, error in sorted(self.failed):
-            kills = [f"{began - at:.1f} s after {kill}" for at, kill in self.kills if at <= began]
-            yield Row(f"call of {name} at {began:.1f} s", "; ".join([error, *kills[-1:]]))
+        for began, ended, name, error in sorted(self.failed):
+            near = [(at, kill) for at, kill in self.kills if began - 10 <= at <= ended]
+            kills = [f"deleted {kill} at {at:.1f} s" for at, kill in near]
+            yield Row(f"call of {name}, {began:.1f} to {ended:.1f} s", "; ".join([error, *kills]))
 
 
 @contextlib.contextmanager

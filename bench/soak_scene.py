@@ -136,6 +136,10 @@ class Scene:
         method, body = ("GET", None) if name == "app" else ("POST", '{"strData": "call"}')
         connection = http.client.HTTPConnection(self.addresses[name], port, timeout=60)
         with contextlib.closing(connection):
+            try:
+                connection.connect()
+            except OSError as error:
+                raise BenchError(f"cannot connect: {error}") from error
             connection.request(method, path, body, {"content-type": "application/json"})
             response = connection.getresponse()
             text = response.read().decode(errors="replace").strip()

@@ -9,36 +9,22 @@ use tokio::process::Command;
 
 use crate::pod::INSTALLER_VARIABLE;
 
-/// A worker's files by path, its entry point first.
-pub(crate) type Source = &'static [(&'static str, &'static str)];
-
-macro_rules! embed {
-    ($language:literal: $($path:literal),+) => {
-        &[$(($path, include_str!(concat!("../workers/", $language, "/", $path)))),+]
-    };
+/// A worker's program, with the packages that it hands to users' code.
+#[derive(Clone, Copy)]
+pub(crate) struct Source {
+    entry_point: &'static str,
+    files: Files,
 }
 
-pub(crate) const PYTHON_FUNCTION: Source = embed!("python":
-    "start.py", "candor_worker/__init__.py", "candor_worker/channel.py",
-    "candor_worker/bottle_globals.py", "candor_worker/fast_json.py", "candor_worker/stdlib.py",
-    "candor_worker/fields.py", "candor_worker/forms.py", "candor_worker/function.py",
-    "candor_worker/loader.py", "candor_worker/request.py", "candor_worker/response.py",
-    "candor_worker/threads.py");
+/// Paths with their contents, as `build.rs` lists them.
+type Files = &'static [(&'static str, &'static [u8])];
 
-pub(crate) const PYTHON_MODEL: Source = embed!("python":
-    "start_model.py", "candor_worker/__init__.py", "candor_worker/channel.py",
-    "candor_worker/fast_json.py", "candor_worker/fields.py", "candor_worker/forms.py",
-    "candor_worker/loader.py", "candor_worker/stdlib.py", "candor_worker/threads.py",
-    "candor_worker/model/__init__.py", "candor_worker/model/arrays.py",
-    "candor_worker/model/batching.py", "candor_worker/model/calls.py",
-    "candor_worker/model/component.py", "candor_worker/model/contract.py",
-    "candor_worker/model/metadata.py", "candor_worker/model/metrics.py",
-    "candor_worker/model/protocol.py", "candor_worker/model/seldon.py",
-    "candor_worker/model/servers.py", "candor_worker/model/v2.py",
-    "candor_worker/model/worker.py");
+static PYTHON: Files = include!(concat!(env!("OUT_DIR"), "/python.rs"));
+static NODE: Files = include!(concat!(env!("OUT_DIR"), "/node.rs"));
 
-pub(crate) const NODE_FUNCTION: Source =
-    embed!("node": "start.cjs", "channel.cjs", "loader.cjs", "request.cjs", "response.cjs");
+pub(crate) const PYTHON_FUNCTION: Source = Source { entry_point: "start.py", files: PYTHON };
+pub(crate) const PYTHON_MODEL: Source = Source { entry_point: "start_model.py", files: PYTHON };
+pub(crate) const NODE_FUNCTION: Source = Source { entry_point: "start.cjs", files: NODE };
 
 pub(crate) struct Launcher {
     pub(crate) source: Source,
@@ -55,12 +41,12 @@ impl Launcher {
     pub(crate) fn command(self) -> io::Result<impl Fn() -> Command + Send + use<>> {
         let Self { source, env, code, interpreter, python_path, scratch } = self;
         let worker = scratch.path().join("worker");
-        for (path, text) in source {
+        for (path, bytes) in source.files {
             let file = worker.join(path);
             fs::create_dir_all(file.parent().unwrap_or(&worker))?;
-            fs::write(file, text)?;
+            fs::write(file, bytes)?;
         }
-        let entry_point = worker.join(source[0].0);
+        let entry_point = worker.join(source.entry_point);
         Ok(move || {
             let _kept = &scratch;
             let mut command = Command::new(interpreter.path());

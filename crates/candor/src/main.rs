@@ -37,6 +37,9 @@ struct Arguments {
     command: Command,
 }
 
+/// Not the hard limit itself, which can be a billion: some children try each possible descriptor.
+const OPEN_FILES: u64 = 1 << 20;
+
 fn main() -> ExitCode {
     let code = match run(Arguments::parse_from(arguments()).command) {
         Ok(()) => ExitCode::SUCCESS,
@@ -59,6 +62,10 @@ fn run(command: Command) -> Result<(), Failure> {
     // This fails only when a provider is installed already, which is as good.
     #[expect(deprecated, reason = "the post-quantum provider needs aws-lc, a large C build")]
     let _ = rustls::crypto::ring::default_provider().install_default();
+    // Each connection and worker takes descriptors, and the usual soft limit is 256 or 1,024.
+    if let Err(error) = rlimit::increase_nofile_limit(OPEN_FILES) {
+        output::warning(format!("cannot raise the limit of open files: {error}; see `ulimit -n`"));
+    }
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()

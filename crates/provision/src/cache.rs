@@ -1,7 +1,9 @@
 //! Where the cache lives, and how its entries are named.
 
-use std::env;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::PathBuf;
+use std::{env, io};
 
 use sha2::{Digest, Sha256};
 
@@ -18,6 +20,19 @@ pub fn cache_dir() -> PathBuf {
             .or_else(|| Some(env::home_dir()?.join(in_home)))
             .map_or_else(|| ".candor-cache".into(), |folder| folder.join("candor"))
     })
+}
+
+/// Closes the cache to other users, since it holds private packages and models. A folder that is
+/// shared on purpose, being another user's or sticky like `/tmp`, is left as it is.
+pub fn make_cache_private() -> io::Result<()> {
+    const STICKY: u32 = 0o1000;
+    let folder = cache_dir();
+    fs::create_dir_all(&folder)?;
+    let metadata = fs::metadata(&folder)?;
+    if metadata.uid() == rustix::process::geteuid().as_raw() && metadata.mode() & STICKY == 0 {
+        fs::set_permissions(&folder, Permissions::from_mode(0o700))?;
+    }
+    Ok(())
 }
 
 /// A digest of everything that a cache entry depends on.

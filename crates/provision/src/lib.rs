@@ -11,7 +11,7 @@ mod process_group;
 mod storage;
 mod unpack;
 
-pub use cache::cache_dir;
+pub use cache::{cache_dir, make_cache_private};
 pub use install::{Dependencies, InstallError, install};
 pub use interpreter::{Interpreter, InterpreterError};
 pub use process_group::ProcessGroup;

@@ -1,20 +1,35 @@
 //! Child processes that cannot outlive us.
 
+mod descendants;
+
+use std::collections::BTreeSet;
+use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::process::Stdio;
-use std::sync::Once;
+use std::sync::OnceLock;
 
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process_group, waitpgid};
+use rustix::process::{
+    Pid, Signal, WaitOptions, getpid, kill_process, kill_process_group, waitpgid, waitpid,
+};
 use tokio::process::{Child, Command};
 
-/// Kills its own group once its input ends, which the kernel sees to however we die. It ignores
-/// the signals that a member or a terminal may send to the whole group.
-const GUARD: &str = "trap '' HUP INT TERM TTIN TTOU; read _; kill -9 0";
+use self::descendants::Process;
+
+/// Descendants inherit this variable, whose value is different for each group.
+const MARK: &str = "CANDOR_PROCESS_GROUP";
+/// How often to look for processes that were started while we killed their parents.
+const SEARCHES: usize = 8;
+
+/// Once its input ends, which the kernel sees to however we die, it kills the processes with the
+/// mark and then its own group. It ignores the signals that may be sent to the whole group.
+const GUARD: &str = r#"trap '' HUP INT TERM TTIN TTOU; read _
+for file in $(grep -lsF "$1" /proc/[0-9]*/environ); do file=${file%/*}; kill -9 "${file##*/}"; done
+kill -9 0"#;
 
 /// A child and all that it starts, killed on drop and when this process dies, even by SIGKILL.
 ///
-/// A descendant that moves to a group or session of its own is out of reach.
+/// Only on Linux does that include a descendant with a group or session of its own.
 #[derive(Debug)]
 pub struct ProcessGroup {
     id: Pid,
@@ -22,17 +37,25 @@ pub struct ProcessGroup {
     /// Leads the group and is never waited for, so the group's id cannot be reused while we hold
     /// it. Process 1 needs none: the kernel kills its whole namespace with it.
     guard: Option<Child>,
-    killed: Once,
+    /// The child at its start, and the variable that it was given as `NAME=value`.
+    first: Option<Process>,
+    mark: String,
+    /// Set by the kill, to the processes that were outside the group.
+    killed: OnceLock<BTreeSet<i32>>,
 }
 
 impl ProcessGroup {
     /// Starts `command` in a new process group.
     pub fn spawn(mut command: Command) -> io::Result<Self> {
-        let guard = if getpid().is_init() { None } else { Some(spawn_guard()?) };
+        let unique = format!("{:016x}", RandomState::new().hash_one(getpid()));
+        let mark = format!("{MARK}={unique}");
+        command.env(MARK, unique);
+        let guard = if getpid().is_init() { None } else { Some(spawn_guard(&mark)?) };
         let leader = guard.as_ref().map(pid_of).transpose()?;
         let child = command.process_group(Pid::as_raw(leader)).kill_on_drop(false).spawn()?;
         let id = leader.map_or_else(|| pid_of(&child), Ok)?;
-        Ok(Self { id, child, guard, killed: Once::new() })
+        let first = Process::read(pid_of(&child)?.as_raw_pid());
+        Ok(Self { id, child, guard, first, mark, killed: OnceLock::new() })
     }
 
     /// The process that `command` started.
@@ -40,11 +63,32 @@ impl ProcessGroup {
         &mut self.child
     }
 
-    /// Sends SIGKILL to every process of the group.
+    /// Sends SIGKILL to every process of the group, and to every other descendant.
     pub fn kill(&self) {
-        // This fails only when no member is left that we could signal.
-        self.killed.call_once(|| _ = kill_process_group(self.id, Signal::KILL));
+        self.killed.get_or_init(|| {
+            // Stopped, the members start no more, and stay their children's parents.
+            // A signal fails only when no process is left that we could send it to.
+            _ = kill_process_group(self.id, Signal::STOP);
+            let killed = self.first.as_ref().map(|first| kill_outside(first, &self.mark));
+            _ = kill_process_group(self.id, Signal::KILL);
+            killed.unwrap_or_default()
+        });
     }
+}
+
+fn kill_outside(first: &Process, mark: &str) -> BTreeSet<i32> {
+    let mut killed = BTreeSet::new();
+    for _ in 0..SEARCHES {
+        let new = &descendants::outside(first, mark) - &killed;
+        if new.is_empty() {
+            break;
+        }
+        for id in new.iter().filter_map(|id| Pid::from_raw(*id)) {
+            _ = kill_process(id, Signal::KILL);
+        }
+        killed.extend(new);
+    }
+    killed
 }
 
 impl Drop for ProcessGroup {
@@ -53,15 +97,15 @@ impl Drop for ProcessGroup {
         if self.guard.is_none() {
             // Process 1 inherits the group's orphans. With no thread to spare they stay zombies,
             // which is better than blocking the event loop.
-            let id = self.id;
-            _ = std::thread::Builder::new().name("reaper".into()).spawn(move || reap(id));
+            let (id, outside) = (self.id, self.killed.take().unwrap_or_default());
+            _ = std::thread::Builder::new().name("reaper".into()).spawn(move || reap(id, outside));
         }
     }
 }
 
-fn spawn_guard() -> io::Result<Child> {
+fn spawn_guard(mark: &str) -> io::Result<Child> {
     Command::new("/bin/sh")
-        .args(["-c", GUARD])
+        .args(["-c", GUARD, "guard", mark])
         .env_clear()
         .current_dir("/")
         .stdin(Stdio::piped())
@@ -80,6 +124,9 @@ fn pid_of(child: &Child) -> io::Result<Pid> {
         .ok_or_else(|| io::Error::other("a new process has no id"))
 }
 
-fn reap(group: Pid) {
+fn reap(group: Pid, outside: BTreeSet<i32>) {
     while matches!(waitpgid(group, WaitOptions::empty()), Ok(_) | Err(Errno::INTR)) {}
+    for id in outside.into_iter().filter_map(Pid::from_raw) {
+        while matches!(waitpid(Some(id), WaitOptions::empty()), Err(Errno::INTR)) {}
+    }
 }

@@ -19,12 +19,14 @@ pub(crate) type CallId = u32;
 pub(crate) const MAX_BODY: usize = 1 << 30;
 const MAX_REPLY_HEAD: usize = 1 << 20;
 const MESSAGE_HEADER: usize = 15;
+pub(crate) const READ_SIZE: usize = 64 << 10;
 
 /// What the front already knows about a call, so that the worker need not read its head.
 pub(crate) mod flags {
     pub(crate) const JSON_BODY: u8 = 1;
     pub(crate) const MULTIPART_BODY: u8 = 2;
     pub(crate) const EVENT_HEADERS: u8 = 4;
+    pub(crate) const ENCODED_BODY: u8 = 8;
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -99,7 +101,10 @@ pub(crate) fn decode(buffer: &mut BytesMut) -> Result<Option<Message>, FrameErro
     if body_size > MAX_BODY {
         return Err(FrameError::BodyTooLarge(body_size));
     }
-    if buffer.len() < MESSAGE_HEADER + head_size + body_size {
+    if let Some(lacking @ 1..) = (MESSAGE_HEADER + head_size + body_size).checked_sub(buffer.len())
+    {
+        // Growing by doubling would leave a large reply in up to twice its size.
+        buffer.reserve(lacking + READ_SIZE);
         return Ok(None);
     }
     buffer.advance(MESSAGE_HEADER);

@@ -2,6 +2,7 @@
 //! workers behind it. [`local`] serves many functions on one port, and [`pod`] one.
 
 mod body;
+mod cors;
 mod event;
 mod frame;
 mod function;
@@ -19,6 +20,7 @@ pub mod pod;
 mod pool;
 mod server;
 
+pub use cors::Origins;
 pub use event::{Sender, event_headers};
 pub use function::StartError;
 pub use htpasswd::{Htpasswd, HtpasswdError};

@@ -4,10 +4,12 @@ use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use candor_api::FunctionSpec;
 use candor_provision::{Dependencies, Interpreter, cache_dir, install};
+use jiff::Timestamp;
 use tokio::net::TcpListener;
 
 use crate::function::{Function, Launch, Mount, StartError};
@@ -57,7 +59,8 @@ impl Pod {
             scratch: tempfile::tempdir_in(cache.canonicalize()?)?,
         };
         let function = launch.start(Metrics::new(), Vec::new(), &self.log).await?;
-        let front = Arc::new(Front { function });
+        let front =
+            Arc::new(Front { function, log: self.log.clone(), last_stamp: AtomicI64::new(0) });
         Ok(Started { front, log: self.log })
     }
 }
@@ -88,10 +91,27 @@ pub fn listen_everywhere(port: u16) -> io::Result<(TcpListener, SocketAddr)> {
 
 struct Front {
     function: Function,
+    log: Log,
+    /// The second in which a call last arrived.
+    last_stamp: AtomicI64,
+}
+
+impl Front {
+    /// Dates what handlers print next, once a second at most. The Serverless plugin's
+    /// `logs --startTime` looks for this form of time, which Kubeless's access log had.
+    fn stamp_log(&self) {
+        let now = Timestamp::now();
+        if self.last_stamp.swap(now.as_second(), Ordering::Relaxed) != now.as_second() {
+            self.log.progress(now.strftime("[%d/%b/%Y:%H:%M:%S +0000] called").to_string());
+        }
+    }
 }
 
 impl Responder for Front {
     async fn respond(&self, request: Request, peer: &str) -> Response {
-        self.function.respond(request, Mount::ROOT, peer).await
+        if Self::ROUTES.is_call(request.method().as_str(), request.uri().path()) {
+            self.stamp_log();
+        }
+        self.function.respond(request, Mount::ROOT, &self.function.own_origins(), peer).await
     }
 }

@@ -1,14 +1,19 @@
 //! Accepts connections, and drains them at the end.
 
+mod escape;
+mod socket;
+pub(crate) mod unsent;
+
 use std::convert::Infallible;
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use candor_api::scaling::Routes;
+use futures::FutureExt;
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, StatusCode};
 use http_body_util::Full;
@@ -19,6 +24,9 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::watch;
 
+use self::escape::Escaper;
+use self::socket::Socket;
+use self::unsent::Outbox;
 use crate::grpc::with_trailers;
 use crate::log::Log;
 
@@ -74,12 +82,9 @@ pub(crate) async fn serve(
         };
         match accepted {
             Ok((stream, address)) => {
-                tokio::spawn(converse(
-                    stream,
-                    address.ip(),
-                    Arc::clone(&responder),
-                    draining.clone(),
-                ));
+                let peer = address.ip().to_canonical().to_string();
+                let caller = Caller { peer: peer.into(), outbox: Arc::default(), log: log.clone() };
+                tokio::spawn(converse(stream, caller, Arc::clone(&responder), draining.clone()));
             }
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
             Err(error) => {
@@ -93,15 +98,53 @@ pub(crate) async fn serve(
     drain.closed().await;
 }
 
+#[derive(Clone)]
+struct Caller {
+    peer: Arc<str>,
+    outbox: Arc<Outbox>,
+    log: Log,
+}
+
+impl Caller {
+    async fn answer(&self, request: Request, responder: &impl Responder) -> Response {
+        self.outbox.track(responder.respond(request, &self.peer).await)
+    }
+
+    /// Runs a connection to its end, and has it `close` after its current requests once we drain.
+    async fn drive<C: Future>(
+        &self,
+        mut connection: Pin<&mut C>,
+        close: fn(Pin<&mut C>),
+        draining: &mut watch::Receiver<()>,
+    ) {
+        // An error here is the caller's: it hung up, or hyper has told it what was malformed.
+        let served = async {
+            tokio::select! {
+                biased;
+                _ = connection.as_mut() => return,
+                _ = draining.changed() => close(connection.as_mut()),
+            }
+            connection.await;
+        };
+        tokio::select! {
+            biased;
+            () = served => {}
+            pause = self.outbox.stalled() => self.log.warning(format!(
+                "closed the connection of {}, which read none of its answer for {pause:?}",
+                self.peer
+            )),
+        }
+    }
+}
+
 async fn converse<R: Responder>(
     stream: TcpStream,
-    address: IpAddr,
+    caller: Caller,
     responder: Arc<R>,
     mut draining: watch::Receiver<()>,
 ) {
     // This fails only on a connection that has been reset, which the first read reports too.
     let _ = stream.set_nodelay(true);
-    let peer = address.to_canonical().to_string();
     if R::SPEAKS_HTTP2 {
         // HTTP/2 opens with `PRI`, which is no method of HTTP/1.
         let mut opening = [0; 3];
@@ -113,56 +156,40 @@ async fn converse<R: Responder>(
             _ = draining.changed() => return,
         }
         if opening == *b"PRI" {
-            return Box::pin(converse_in_http2(stream, peer.into(), responder, draining)).await;
+            return Box::pin(converse_in_http2(stream, caller, responder, draining)).await;
         }
     }
-    let (responder, peer) = (&*responder, &*peer);
-    let service =
-        service_fn(
-            |request| async move { Ok::<_, Infallible>(responder.respond(request, peer).await) },
-        );
+    let (responder, caller) = (&*responder, &caller);
+    let service = service_fn(|request| caller.answer(request, responder).map(Ok::<_, Infallible>));
+    let socket = Socket::new(stream, &caller.outbox, Some(Escaper::default()));
     let connection = pin!(
         http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(IDLE_LIMIT)
-            .serve_connection(TokioIo::new(stream), service)
+            .serve_connection(TokioIo::new(socket), service)
     );
-    drive(connection, http1::Connection::graceful_shutdown, &mut draining).await;
+    caller.drive(connection, http1::Connection::graceful_shutdown, &mut draining).await;
 }
 
 async fn converse_in_http2(
     stream: TcpStream,
-    peer: Arc<str>,
+    caller: Caller,
     responder: Arc<impl Responder>,
     mut draining: watch::Receiver<()>,
 ) {
-    let service = service_fn(move |request| {
-        let (responder, peer) = (Arc::clone(&responder), Arc::clone(&peer));
-        async move { Ok::<_, Infallible>(with_trailers(responder.respond(request, &peer).await)) }
+    let service = service_fn(|request| {
+        let (responder, caller) = (Arc::clone(&responder), caller.clone());
+        async move { Ok::<_, Infallible>(with_trailers(caller.answer(request, &*responder).await)) }
     });
+    let socket = Socket::new(stream, &caller.outbox, None);
     let connection = pin!(
         http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
             .keep_alive_interval(IDLE_LIMIT)
             .max_concurrent_streams(STREAMS)
-            .serve_connection(TokioIo::new(stream), service)
+            .serve_connection(TokioIo::new(socket), service)
     );
-    drive(connection, http2::Connection::graceful_shutdown, &mut draining).await;
-}
-
-/// Runs a connection to its end, and has it `close` after its current requests once we drain.
-async fn drive<C: Future>(
-    mut connection: Pin<&mut C>,
-    close: fn(Pin<&mut C>),
-    draining: &mut watch::Receiver<()>,
-) {
-    // An error here is the caller's: it hung up, or hyper has told it what was malformed.
-    tokio::select! {
-        biased;
-        _ = connection.as_mut() => return,
-        _ = draining.changed() => close(connection.as_mut()),
-    }
-    connection.await;
+    caller.drive(connection, http2::Connection::graceful_shutdown, &mut draining).await;
 }
 
 /// An answer of the front's own.

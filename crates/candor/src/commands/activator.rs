@@ -2,7 +2,6 @@
 
 use candor_activator::READY_PORT;
 use candor_runtime::pod::listen_everywhere;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::cluster::Cluster;
 use crate::failure::Failure;
@@ -24,14 +23,6 @@ impl Activator {
     pub(crate) async fn run(self) -> Result<(), Failure> {
         output::log_as_json();
         let mut signals = Signals::listen()?;
-        // Each port and each held call takes a descriptor, and containerd starts us with 1024.
-        let limit = getrlimit(Resource::Nofile);
-        if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })
-        {
-            tracing::warn!(
-                "cannot raise the limit on open files, so fewer calls can be held: {error}"
-            );
-        }
         let client = self.cluster.connect().await?;
         let listen = |port| listen_everywhere(port).map(|(listener, _)| listener);
         let activator = candor_activator::Activator { client, pod: self.pod, listen };

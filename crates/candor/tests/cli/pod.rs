@@ -79,7 +79,7 @@ fn a_prepared_function_serves_at_the_root_until_it_has_lingered() {
 import os
 def main(event, context):
     os.write(1, b"\x1b[1m\xff" + os.getcwd().encode() + b"/x\r\n")
-    return [event["extensions"]["request"].path, os.environ.get("CANDOR_INSTALLER_ENV", "")]
+    return event["extensions"]["request"].path + os.environ.get("CANDOR_INSTALLER_ENV", "")
 "#;
     let pod = Pod::new(code, Some("# nothing")).prepared();
     assert!(pod.step(&["install"]).status().unwrap().success());
@@ -87,6 +87,7 @@ def main(event, context):
     let answer = server.get("/a");
     assert_eq!((answer.parts(), answer.header("connection")), ((200, "/a"), ""));
     assert!(server.get("/metrics").ok().contains(r#"function_calls_total{method="GET"} 1"#));
+    server.await_log(" +0000] called\n");
     let path = server.project.scratch("code/x");
     let printed = [b"\x1b[1m\xff", path.as_os_str().as_encoded_bytes(), b"\r\n"].concat();
     let prints = server.project.scratch("prints");

@@ -15,7 +15,6 @@ use std::time::Duration;
 
 use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::{HeaderValue, Method, StatusCode, Version};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
@@ -56,7 +55,6 @@ impl Default for Buffers {
 }
 
 pub(crate) async fn serve(node: &Arc<Node>, listener: TcpListener) -> Infallible {
-    raise_file_limit();
     let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
         let place = Arc::clone(&places).acquire_owned().await;
@@ -77,19 +75,6 @@ pub(crate) async fn serve(node: &Arc<Node>, listener: TcpListener) -> Infallible
                 sleep(ACCEPT_PAUSE).await;
             }
         }
-    }
-}
-
-/// The usual soft limit of 1,024 is less than the connections and their files need.
-fn raise_file_limit() {
-    let limit = getrlimit(Resource::Nofile);
-    let needed = limit.maximum.unwrap_or(u64::MAX).min(4 * MAX_CONNECTIONS as u64);
-    if limit.current.is_some_and(|current| current < needed)
-        && let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: Some(needed), ..limit })
-    {
-        tracing::warn!(
-            "cannot raise the limit of open files to {needed}: {error}; see `ulimit -n`"
-        );
     }
 }
 

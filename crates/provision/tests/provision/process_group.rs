@@ -5,10 +5,11 @@ use candor_provision::ProcessGroup;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{ChildStdout, Command};
 
-/// A shell and its child, which hold their output open for as long as either lives.
+/// A shell and its descendants, which hold their output open for as long as any lives. One is a
+/// plain child. Another has a session of its own and no parent, as a daemon has.
 fn family() -> Command {
     let mut command = Command::new("/bin/sh");
-    command.args(["-c", "sleep 120 & echo started; wait"]);
+    command.args(["-c", "sleep 120 & (setsid sh -c 'echo started; sleep 120' &); wait"]);
     command
 }
 
@@ -42,4 +43,13 @@ async fn nothing_survives_our_sigkill() {
         .spawn()
         .unwrap();
     assert_ends(owner.stdout.take().unwrap(), || owner.start_kill().unwrap()).await;
+}
+
+#[tokio::test]
+async fn drop_kills_a_child_with_a_session_and_an_environment_of_its_own() {
+    let mut command = Command::new("/bin/sh");
+    command.args(["-c", "env -i setsid sh -c 'echo started; sleep 120' & wait"]);
+    command.stdout(Stdio::piped());
+    let mut group = ProcessGroup::spawn(command).unwrap();
+    assert_ends(group.child().stdout.take().unwrap(), || drop(group)).await;
 }

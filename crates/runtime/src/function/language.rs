@@ -17,8 +17,6 @@ pub(super) struct Traits {
     pub(super) patience: Duration,
     /// Kubeless's runtime for the language answered preflight requests and allowed every origin.
     pub(super) allows_any_origin: bool,
-    /// It also took `application/json` with parameters, such as a charset, for JSON.
-    pub(super) ignores_type_parameters: bool,
     /// It also put the module in the `method` label of its metrics.
     pub(super) labels_module: bool,
 }
@@ -32,7 +30,6 @@ const PYTHON: Traits = Traits {
     workers: 2,
     patience: Duration::from_secs(1),
     allows_any_origin: false,
-    ignores_type_parameters: false,
     labels_module: false,
 };
 
@@ -44,7 +41,6 @@ const NODE: Traits = Traits {
     workers: 4,
     patience: Duration::from_millis(100),
     allows_any_origin: true,
-    ignores_type_parameters: true,
     labels_module: true,
 };
 

@@ -15,6 +15,7 @@ use self::language::Traits;
 pub(crate) use self::start::Launch;
 pub use self::start::StartError;
 use crate::body::{self, BodyLimit, Budget};
+use crate::cors::{self, Origins};
 use crate::frame::{Call, Reply, flags};
 use crate::log::Log;
 use crate::metrics::{Meter, Metrics};
@@ -64,19 +65,33 @@ impl Mount {
 }
 
 impl Function {
-    pub(crate) async fn respond(&self, request: Request, mount: Mount, peer: &str) -> Response {
+    /// Pages of the `origins` may read the answer.
+    pub(crate) async fn respond(
+        &self,
+        request: Request,
+        mount: Mount,
+        origins: &Origins,
+        peer: &str,
+    ) -> Response {
+        let grant = origins.grant(request.headers());
+        if cors::is_preflight(&request) {
+            return cors::preflight(request.headers(), grant);
+        }
         let (parts, mut body) = request.into_parts();
         let (base, path) = mount.split(parts.uri.path());
         let (method, headers) = (&parts.method, &parts.headers);
-        if let Some(response) = self.own_answer(method, path, headers) {
+        if method == Method::OPTIONS && self.traits.allows_any_origin {
+            return cors::allow(Response::default(), grant);
+        }
+        if let Some(response) = self.own_answer(method, path).await {
             return response;
         }
         let head = Head { method, base, path, query: parts.uri.query(), headers, peer };
         let mut limit = self.body_limit;
-        if self.body_flags(headers) == flags::MULTIPART_BODY {
+        if body_flags(headers) == flags::MULTIPART_BODY {
             limit.bytes = limit.bytes.max(self.traits.upload_allowance);
         }
-        let mut response = match self.budget.read(&mut body, limit).await {
+        let response = match self.budget.read(&mut body, limit).await {
             Ok(held) => self.call(head, held.bytes.clone()).await,
             Err(refusal) => {
                 // Reading would tell a caller that waits for "100 Continue" to go ahead.
@@ -86,17 +101,19 @@ impl Function {
                 refusal.into()
             }
         };
-        if self.traits.allows_any_origin {
-            response.headers_mut().entry(header::ACCESS_CONTROL_ALLOW_ORIGIN).or_insert(ANY);
-        }
-        response
+        cors::allow(response, grant)
+    }
+
+    /// The origins that Kubeless's runtime allowed, whatever the triggers say.
+    pub(crate) fn own_origins(&self) -> Origins {
+        if self.traits.allows_any_origin { Origins::Any } else { Origins::None }
     }
 
     pub(crate) async fn call(&self, head: Head<'_>, body: Bytes) -> Response {
         let measurement = self.meter.begin(head.method);
         let outcome = self.pool.call(self.encode(&head, body)).await;
         let outcome = outcome.and_then(|reply| {
-            decode(reply).map_err(|error| {
+            decode(reply, head.method).map_err(|error| {
                 self.log.warning(format!("the handler's response cannot be sent: {error}"));
                 CallError::Raised
             })
@@ -117,36 +134,22 @@ impl Function {
         self.pool.ended()
     }
 
-    fn own_answer(&self, method: &Method, path: &str, headers: &HeaderMap) -> Option<Response> {
+    async fn own_answer(&self, method: &Method, path: &str) -> Option<Response> {
         match (method, path) {
             (&Method::GET | &Method::HEAD, "/healthz") => Some(match self.pool.can_start() {
                 true => plain(StatusCode::OK, "OK"),
                 false => plain(StatusCode::SERVICE_UNAVAILABLE, CallError::NoWorker.to_string()),
             }),
-            (&Method::GET | &Method::HEAD, "/metrics") => Some(self.metrics.render()),
-            (&Method::OPTIONS, _) if self.traits.allows_any_origin => Some(preflight(headers)),
+            (&Method::GET | &Method::HEAD, "/metrics") => {
+                Some(Box::pin(self.metrics.scrape()).await)
+            }
             _ => None,
-        }
-    }
-
-    fn body_flags(&self, headers: &HeaderMap) -> u8 {
-        let declared = headers.get(header::CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
-        let essence = match declared.split(|byte| *byte == b';').next() {
-            Some(essence) if self.traits.ignores_type_parameters => essence.trim_ascii(),
-            _ => declared,
-        };
-        if essence.eq_ignore_ascii_case(b"application/json") {
-            flags::JSON_BODY
-        } else if essence.starts_with(b"multipart/") {
-            flags::MULTIPART_BODY
-        } else {
-            0
         }
     }
 
     fn encode(&self, head: &Head<'_>, body: Bytes) -> Call {
         let mut call =
-            Call { flags: self.body_flags(head.headers), head: Vec::with_capacity(256), body };
+            Call { flags: body_flags(head.headers), head: Vec::with_capacity(256), body };
         let (mark, query) = head.query.map_or(("", ""), |query| ("?", query));
         for part in
             [head.method.as_str(), " ", head.path, mark, query, " ", head.peer, " ", head.base]
@@ -156,6 +159,8 @@ impl Function {
         for (name, value) in head.headers {
             if name.as_str().starts_with("event-") {
                 call.flags |= flags::EVENT_HEADERS;
+            } else if name == header::CONTENT_ENCODING {
+                call.flags |= flags::ENCODED_BODY;
             }
             for part in [b"\n", name.as_str().as_bytes(), b":", value.as_bytes()] {
                 call.head.extend_from_slice(part);
@@ -165,22 +170,21 @@ impl Function {
     }
 }
 
-pub(crate) const ANY: HeaderValue = HeaderValue::from_static("*");
-
-/// Allows whatever a browser's preflight request asks for.
-pub(crate) fn preflight(asked: &HeaderMap) -> Response {
-    let mut response = Response::default();
-    response.headers_mut().insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, ANY);
-    for (request, allow) in [
-        (header::ACCESS_CONTROL_REQUEST_METHOD, header::ACCESS_CONTROL_ALLOW_METHODS),
-        (header::ACCESS_CONTROL_REQUEST_HEADERS, header::ACCESS_CONTROL_ALLOW_HEADERS),
-    ] {
-        response.headers_mut().extend(asked.get(request).map(|value| (allow, value.clone())));
+fn body_flags(headers: &HeaderMap) -> u8 {
+    let declared = headers.get(header::CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
+    let before = |end| declared.split(move |byte| *byte == end).next().unwrap_or_default();
+    if before(b';').trim_ascii().eq_ignore_ascii_case(b"application/json") {
+        flags::JSON_BODY
+    } else if before(b'/').eq_ignore_ascii_case(b"multipart") {
+        flags::MULTIPART_BODY
+    } else {
+        0
     }
-    response
 }
 
-fn decode(reply: Reply) -> Result<Response, Box<dyn std::error::Error>> {
+fn decode(reply: Reply, method: &Method) -> Result<Response, Box<dyn std::error::Error>> {
+    // Without a body to measure, only the handler knows the length.
+    let keeps_length = method == Method::HEAD && reply.body.is_empty();
     let mut response = Response::new(Full::new(reply.body));
     *response.status_mut() = StatusCode::from_u16(reply.status)?;
     for line in reply.head.split(|byte| *byte == b'\n').filter(|line| !line.is_empty()) {
@@ -190,7 +194,7 @@ fn decode(reply: Reply) -> Result<Response, Box<dyn std::error::Error>> {
             reply.head.slice_ref(halves.next().unwrap_or_default()),
         )?;
         // The front frames the response, and a wrong length would corrupt the next one.
-        if name != header::CONTENT_LENGTH && name != header::TRANSFER_ENCODING {
+        if (keeps_length || name != header::CONTENT_LENGTH) && name != header::TRANSFER_ENCODING {
             response.headers_mut().try_append(name, value)?;
         }
     }

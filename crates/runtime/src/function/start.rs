@@ -108,7 +108,9 @@ impl Launch<'_> {
             queue: QUEUE,
         };
         let (spec, code) = (self.spec, self.code.clone());
-        let mut starting = pin!(Pool::start(self.command(traits)?, limits, log.relative_to(&code)));
+        let language = self.interpreter.language();
+        let command = metrics.watch(self.command(traits)?, language, &labels, log);
+        let mut starting = pin!(Pool::start(command, limits, log.relative_to(&code)));
         let started = match tokio::time::timeout(SLOW_IMPORT, &mut starting).await {
             Ok(started) => started,
             Err(_) => {

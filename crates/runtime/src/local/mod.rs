@@ -1,15 +1,18 @@
 //! Many functions and models on one port, with triggers, replaceable while they serve.
 
+mod browser;
 mod cron;
 mod hosted;
 mod models;
 mod routes;
+mod scratch;
 
 use std::collections::BTreeMap;
+use std::io;
 use std::sync::Arc;
 
 use candor_api::{CronJobTriggerSpec, FunctionSpec};
-use candor_provision::{Interpreter, cache_dir, install, unpack};
+use candor_provision::{Interpreter, cache_dir, install, make_cache_private, unpack};
 use futures::future::join_all;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
@@ -19,6 +22,7 @@ use self::models::Models;
 pub use self::models::{Files, Model, ModelError, Predictor, Supply};
 pub use self::routes::{Access, Route};
 use self::routes::{Front, Table, survivors};
+use self::scratch::Scratch;
 use crate::function::{Function, Launch, StartError};
 use crate::log::Log;
 use crate::metrics::Metrics;
@@ -59,12 +63,24 @@ pub struct Site {
     timers: JoinSet<()>,
     endings: JoinSet<()>,
     models: Models,
+    scratch: Scratch,
 }
 
 impl Site {
     /// `log_for` gives the log of the function or unit with a given name.
-    pub fn new(port: u16, log_for: impl Fn(&str) -> Log + Send + Sync + 'static) -> Self {
-        Self {
+    pub fn new(
+        port: u16,
+        log_for: impl Fn(&str) -> Log + Send + Sync + 'static,
+    ) -> io::Result<Self> {
+        let log = log_for("candor");
+        if let Err(error) = make_cache_private() {
+            log.warning(format!(
+                "cannot make the cache {} private: {error}; set CANDOR_CACHE_DIR to a folder of yours",
+                cache_dir().display()
+            ));
+        }
+        Ok(Self {
+            scratch: Scratch::new(&std::env::temp_dir(), &log)?,
             port,
             log_for: Box::new(log_for),
             metrics: Metrics::new(),
@@ -75,7 +91,7 @@ impl Site {
             timers: JoinSet::new(),
             endings: JoinSet::new(),
             models: Models::default(),
-        }
+        })
     }
 
     /// Starts what is new in `plan`, then switches to it. Calls under way finish on the old code.
@@ -158,6 +174,7 @@ impl Site {
     pub fn serve<S: Future<Output = ()>>(
         &self,
         listener: TcpListener,
+        allowed_hosts: Vec<String>,
         log: Log,
         stop: S,
     ) -> impl Future<Output = ()> + use<S> {
@@ -165,6 +182,7 @@ impl Site {
             table: self.table.subscribe(),
             hosted: self.models.hosted.subscribe(),
             metrics: Arc::clone(&self.metrics),
+            allowed_hosts,
         });
         async move { server::serve(listener, front, &log, stop).await }
     }
@@ -185,9 +203,7 @@ impl Site {
     ) -> Result<Function, StartError> {
         let log = (self.log_for)(name);
         let report = |notice| log.notice(notice);
-        let scratch = tempfile::Builder::new()
-            .prefix("candor-")
-            .tempdir_in(std::env::temp_dir().canonicalize()?)?;
+        let scratch = self.scratch.subfolder()?;
         let code = scratch.path().join("code");
         unpack(spec, &code, &report).await?;
         let interpreter = Interpreter::find(&spec.runtime(), &report).await?;

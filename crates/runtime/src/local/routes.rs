@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use candor_api::HttpTriggerSpec;
-use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
+use http::{HeaderMap, HeaderValue, Method, StatusCode, Version, header};
 use tokio::sync::watch;
 
+use super::browser::{host_name, refuse_embedding, refuse_host};
 use super::hosted::Hosted;
-use crate::function::{ANY, Function, Mount, preflight};
+use crate::cors::{self, Origins};
+use crate::function::{Function, Mount};
 use crate::htpasswd::Htpasswd;
 use crate::metrics::Metrics;
 use crate::server::{Request, Responder, Response, plain};
@@ -20,6 +22,7 @@ const FUNCTIONS: &str = "/functions/";
 pub struct Route {
     pub trigger: HttpTriggerSpec,
     pub access: Access,
+    pub origins: Origins,
 }
 
 #[derive(Clone, PartialEq)]
@@ -60,7 +63,13 @@ pub(super) fn survivors(
             .iter()
             .filter(|next| next.access != Access::Open && covers(&next.prefix(), &route.prefix()));
         let nearest = guards.max_by_key(|guard| guard.prefix().len()).unwrap_or(route);
-        Route { trigger: route.trigger.clone(), access: nearest.access.clone() }
+        // A save that narrows the origins of a path takes effect too.
+        let successor = new.iter().find(|next| next.prefix() == route.prefix()).unwrap_or(route);
+        Route {
+            trigger: route.trigger.clone(),
+            access: nearest.access.clone(),
+            origins: successor.origins.clone(),
+        }
     };
     old.iter().filter(survives).map(guarded).collect()
 }
@@ -114,28 +123,25 @@ impl Table {
         request: Request,
         peer: &str,
     ) -> Response {
-        let Route { trigger, access } = route;
-        let asks_first = request.headers().contains_key(header::ACCESS_CONTROL_REQUEST_METHOD);
-        if trigger.cors_enable && request.method() == Method::OPTIONS && asks_first {
-            return preflight(request.headers());
+        let Route { trigger, access, origins } = route;
+        let grant = origins.grant(request.headers());
+        // A browser sends no password with its preflight.
+        if cors::is_preflight(&request) {
+            return cors::preflight(request.headers(), grant);
         }
         // Of the gateways, nginx alone is told to take the trigger's path off.
         let skip = if trigger.gateway.as_deref() == Some("nginx") { prefix.len() } else { 0 };
-        let mut response = match (
-            refusal(access, request.headers()).await,
-            self.functions.get(&trigger.function_name),
-        ) {
-            (Some(refusal), _) => refusal,
-            (None, Some(function)) => function.respond(request, Mount::Hidden(skip), peer).await,
-            (None, None) => plain(
-                StatusCode::SERVICE_UNAVAILABLE,
-                format!("The function {} is not running\n", trigger.function_name),
-            ),
-        };
-        if trigger.cors_enable {
-            response.headers_mut().entry(header::ACCESS_CONTROL_ALLOW_ORIGIN).or_insert(ANY);
+        let refusal = refusal(access, request.headers()).await;
+        match (refusal, self.functions.get(&trigger.function_name)) {
+            (Some(refusal), _) => cors::allow(refusal, grant),
+            (None, Some(function)) => {
+                function.respond(request, Mount::Hidden(skip), origins, peer).await
+            }
+            (None, None) => {
+                let text = format!("The function {} is not running\n", trigger.function_name);
+                cors::allow(plain(StatusCode::SERVICE_UNAVAILABLE, text), grant)
+            }
         }
-        response
     }
 }
 
@@ -170,6 +176,25 @@ pub(super) struct Front {
     pub(super) table: watch::Receiver<Arc<Table>>,
     pub(super) hosted: watch::Receiver<Option<Arc<Hosted>>>,
     pub(super) metrics: Arc<Metrics>,
+    /// Host names to serve beside those of the triggers.
+    pub(super) allowed_hosts: Vec<String>,
+}
+
+impl Front {
+    /// The refusal of a request by which a web page may be reading what it should not.
+    fn refuse_page(&self, table: &Table, request: &Request, host: &str) -> Option<Response> {
+        // Browsers speak HTTP/2 only over TLS.
+        if request.version() == Version::HTTP_2 {
+            return None;
+        }
+        let of_triggers = table.routes.iter().flat_map(|(_, route)| &route.trigger.host_name);
+        let known = of_triggers.chain(&self.allowed_hosts).map(String::as_str);
+        refuse_host(host, known).or_else(|| {
+            let (refusal, path) = (refuse_embedding(request.headers())?, request.uri().path());
+            let route = table.by_trigger(path, host).filter(|_| table.by_name(path).is_none());
+            route.is_none_or(|(_, route)| route.origins != Origins::Any).then_some(refusal)
+        })
+    }
 }
 
 impl Responder for Front {
@@ -179,15 +204,20 @@ impl Responder for Front {
         // Holding the table keeps its functions running until this request has its answer.
         let table = Arc::clone(&self.table.borrow());
         let path = request.uri().path();
+        let host = host_name(text_of(request.headers(), header::HOST));
+        if let Some(refusal) = self.refuse_page(&table, &request, host) {
+            return refusal;
+        }
         if let Some((function, skip)) = table.by_name(path) {
-            return function.respond(request, Mount::Known(skip), peer).await;
+            return function.respond(request, Mount::Known(skip), &Origins::None, peer).await;
         }
         match (request.method(), path) {
             (&Method::GET | &Method::HEAD, "/healthz") => return plain(StatusCode::OK, "OK"),
-            (&Method::GET | &Method::HEAD, "/metrics") => return self.metrics.render(),
+            (&Method::GET | &Method::HEAD, "/metrics") => {
+                return Box::pin(self.metrics.scrape()).await;
+            }
             _ => {}
         }
-        let host = text_of(request.headers(), header::HOST).split(':').next().unwrap_or_default();
         let hosted = self.hosted.borrow().clone();
         if let Some(hosted) = &hosted
             && let Some(claim) = hosted.claim(&request, || table.by_trigger(path, host).is_none())
@@ -220,6 +250,7 @@ mod tests {
             } else {
                 Access::Open
             },
+            origins: Origins::None,
         };
         let table = Table::new(
             BTreeMap::new(),

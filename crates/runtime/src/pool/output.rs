@@ -5,16 +5,20 @@ use std::io::{self, BufRead, BufReader, PipeReader, PipeWriter, Read};
 use std::time::Duration;
 
 use tokio::sync::oneshot;
+use tokio::time::timeout;
 
 use crate::log::Log;
 
 /// A longer line is logged in pieces.
 const MAX_LINE: u64 = 64 << 10;
 const LINES_KEPT: usize = 10;
-/// A process that left the worker's group may hold the pipe open for ever.
-const END_LIMIT: Duration = Duration::from_millis(200);
+/// How long the news of a worker's end waits for its last lines, when the log is slow.
+const REPORT_LIMIT: Duration = Duration::from_millis(200);
+/// How long a stop waits for them. Nothing may be reading the log at all.
+const FINISH_LIMIT: Duration = Duration::from_secs(10);
 
-pub(super) struct Output(oneshot::Receiver<String>);
+/// Holds the receiver until the copy has ended.
+pub(super) struct Output(Option<oneshot::Receiver<String>>);
 
 impl Output {
     pub(super) fn relay(log: Log) -> io::Result<(Self, PipeWriter)> {
@@ -23,12 +27,22 @@ impl Output {
         std::thread::Builder::new()
             .name("worker output".into())
             .spawn(move || done.send(copy(reader, &log)))?;
-        Ok((Self(last_lines), writer))
+        Ok((Self(Some(last_lines)), writer))
     }
 
-    /// Waits until all is logged, and returns the end of it.
-    pub(super) async fn last_lines(self) -> String {
-        tokio::time::timeout(END_LIMIT, self.0).await.ok().and_then(Result::ok).unwrap_or_default()
+    /// Gives the end of the output, or nothing if it has not all been logged yet.
+    pub(super) async fn last_lines(&mut self) -> String {
+        let Some(copying) = &mut self.0 else { return String::new() };
+        let Ok(lines) = timeout(REPORT_LIMIT, copying).await else { return String::new() };
+        self.0 = None;
+        lines.unwrap_or_default()
+    }
+
+    pub(super) async fn finish(self) {
+        if let Some(copying) = self.0 {
+            // Past the limit the log is not being read, so it cannot be told of the loss.
+            _ = timeout(FINISH_LIMIT, copying).await;
+        }
     }
 }
 

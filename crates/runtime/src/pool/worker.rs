@@ -17,11 +17,11 @@ use tokio::sync::mpsc;
 
 use super::output::Output;
 use super::scheduler::Event;
-use crate::frame::{self, Batch, FrameError};
+use crate::frame::{self, Batch, FrameError, READ_SIZE};
 use crate::log::Log;
+use crate::server::unsent;
 
 const CHANNEL_DESCRIPTOR: i32 = 3;
-const READ_SIZE: usize = 64 << 10;
 
 /// What the pool wants of a worker. Closing the queue of orders kills it.
 #[derive(Debug)]
@@ -45,7 +45,7 @@ pub(super) async fn run(
     report: impl Fn(Event),
 ) {
     let program = command.as_std().get_program().to_owned();
-    let (mut process, mut channel, output) = match spawn(command, log) {
+    let (mut process, mut channel, mut output) = match spawn(command, log) {
         Ok(spawned) => spawned,
         Err(error) => {
             let how = format!("{} cannot be started: {error}", program.display());
@@ -71,6 +71,7 @@ pub(super) async fn run(
         (Ok(()), Err(error)) => format!("its exit status cannot be read: {error}"),
     };
     report(Event::Exited { how, last_output: output.last_lines().await });
+    output.finish().await;
 }
 
 fn spawn(mut command: Command, log: Log) -> io::Result<(ProcessGroup, Channel, Output)> {
@@ -120,6 +121,7 @@ impl Channel {
             if self.inbound.capacity() - self.inbound.len() < READ_SIZE / 8 {
                 self.inbound.reserve(READ_SIZE);
             }
+            let is_held_back = self.inbound.len() >= unsent::LARGE && unsent::is_full();
             let (mut reader, mut writer) = self.socket.split();
             tokio::select! {
                 biased;
@@ -132,7 +134,8 @@ impl Channel {
                     Some(Order::Recall) => self.recall(report)?,
                     None => return Ok(()),
                 },
-                read = reader.read_buf(&mut self.inbound) => match read? {
+                () = unsent::room(), if is_held_back => {}
+                read = reader.read_buf(&mut self.inbound), if !is_held_back => match read? {
                     0 => return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into()),
                     _ => self.deliver(report)?,
                 },

@@ -38,11 +38,15 @@ pub(crate) struct Run {
     /// What answers for a model's unit: http://HOST:PORT, grpc://HOST:PORT or FILE.py
     #[arg(long = "unit", value_name = "[PREDICTOR/]NAME=URL|FILE")]
     units: Vec<UnitFlag>,
+
+    /// A public host name to serve that no trigger has, such as a tunnel's. It may start with `*.`
+    #[arg(long = "allow-host", value_name = "NAME")]
+    allowed_hosts: Vec<String>,
 }
 
 impl Run {
     pub(crate) async fn run(self) -> Result<(), Failure> {
-        let mut signals = Signals::listen()?;
+        let mut signals = Signals::listen()?.and_hangup()?;
         // Watching starts first, so that a save during a long install is not missed.
         let mut watcher = Watcher::new(&self.input.paths);
         let loaded = self.input.load()?;
@@ -53,8 +57,14 @@ impl Run {
             ))
         })?;
         output::detach()?;
+        let site = Site::new(address.port(), function_log).map_err(|error| {
+            Failure::unable(format!(
+                "cannot make a folder in {}: {error}; make room there, or set TMPDIR to another",
+                std::env::temp_dir().display()
+            ))
+        })?;
         let mut session = Session {
-            site: Site::new(address.port(), function_log),
+            site,
             consumers: Consumers::default(),
             address,
             units: self.units,
@@ -73,7 +83,8 @@ impl Run {
 
         let (stop, stopped) = oneshot::channel::<()>();
         let stopped = async move { _ = stopped.await };
-        let server = tokio::spawn(session.site.serve(listener, function_log("candor"), stopped));
+        let log = function_log("candor");
+        let server = tokio::spawn(session.site.serve(listener, self.allowed_hosts, log, stopped));
         tokio::select! {
             () = session.reload_on_save(&self.input, watcher) => {}
             () = signals.next() => {}
@@ -86,7 +97,7 @@ impl Run {
         };
         tokio::select! {
             _ = finish => Ok(()),
-            () = signals.next() => Err(Failure::unable("stopped with calls under way")),
+            () = signals.again() => Err(Failure::unable("stopped with calls under way")),
         }
     }
 }
@@ -123,9 +134,12 @@ impl Session {
                 },
             };
             let planned = plan::plan(&loaded.documents, &self.units).map_err(Failure::workload)?;
-            watcher.watch_models(&planned.model_paths);
+            watcher.begin_load(&loaded, &planned.model_paths);
             tokio::select! {
-                outcome = self.apply(planned) => return outcome,
+                outcome = self.apply(planned) => {
+                    watcher.end_load();
+                    return outcome;
+                }
                 file = watcher.changed() => mention(file),
             }
         }

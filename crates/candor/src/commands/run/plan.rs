@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use candor_api::{Function, HttpTrigger, Served};
 use candor_manifest::Document;
-use candor_runtime::Htpasswd;
 use candor_runtime::local::{Access, Definition, Model, Plan, Route};
+use candor_runtime::{Htpasswd, Origins};
 
 use super::consumers::Wanted;
 use super::environment::{Source, Sources};
@@ -117,7 +117,12 @@ fn route(trigger: &HttpTrigger, sources: &Sources<'_>, warnings: &mut Vec<String
             Access::Password,
         ),
     };
-    Route { trigger: trigger.spec.clone(), access }
+    let annotations = trigger.metadata.annotations.clone().unwrap_or_default();
+    Route {
+        trigger: trigger.spec.clone(),
+        access,
+        origins: Origins::of(&trigger.spec, &annotations),
+    }
 }
 
 fn users(secret: &str, trigger: &HttpTrigger, sources: &Sources<'_>) -> Result<Htpasswd, String> {

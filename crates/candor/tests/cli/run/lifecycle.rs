@@ -1,12 +1,16 @@
 //! Reloading and stopping.
 
+use std::fs;
+use std::io::Read;
 use std::net::TcpStream;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::scope;
 
 use rustix::process::Signal;
 
-use super::server::{Project, is_running};
+use super::server::{Project, Server, is_running};
 use super::workers::{both, release};
 
 fn version(word: &str) -> String {
@@ -111,4 +115,67 @@ fn a_call_whose_caller_hung_up_is_timed() {
     drop(caller);
     let count = r#"function_duration_seconds_count{function="f",method="POST"} 1"#;
     server.wait_until(count, || server.get("/metrics").ok().contains(count));
+}
+
+fn copies(server: &Server) -> Vec<PathBuf> {
+    let paths = fs::read_dir(server.project.scratch("")).unwrap().map(|it| it.unwrap().path());
+    paths
+        .filter(|path| path.file_name().unwrap().to_str().unwrap().starts_with("candor-"))
+        .collect()
+}
+
+#[test]
+fn the_copy_of_a_project_is_private_and_goes_when_the_terminal_closes() {
+    let project = Project::function("handler.py", &version("0"), "");
+    // The tests themselves may run under `nohup`.
+    let command = project.command_through(&["env", "--default-signal=HUP"]);
+    let mut server = project.serve_by(command);
+    let modes: Vec<_> = copies(&server).iter().map(|it| it.metadata().unwrap().mode()).collect();
+    assert_eq!(modes, [0o40700]);
+    assert_eq!(server.project.scratch("cache").metadata().unwrap().mode(), 0o40700);
+    server.signal(Signal::HUP);
+    assert_eq!(server.child.wait().unwrap().code(), Some(0));
+    assert_eq!(copies(&server), [] as [PathBuf; 0]);
+}
+
+#[test]
+fn under_nohup_a_hangup_stops_nothing() {
+    let project = Project::function("handler.py", &version("0"), "");
+    let command = project.command_through(&["nohup"]);
+    let server = project.serve_by(command);
+    server.signal(Signal::HUP);
+    server.project.save("handler.py", &version("1"));
+    server.wait_until("the save", || server.call("").ok() == "1");
+}
+
+#[test]
+fn the_next_run_removes_the_copy_of_a_killed_one_and_of_no_other() {
+    let mut first = Project::function("handler.py", &version("0"), "").serve();
+    let beside_first = |first: &Server| {
+        let project = Project::function("handler.py", &version("1"), "");
+        let mut command = project.command();
+        command.env("TMPDIR", first.project.scratch(""));
+        project.serve_by(command)
+    };
+    let own = copies(&first).remove(0);
+    let _second = beside_first(&first);
+    assert!(own.exists());
+    first.child.kill().unwrap();
+    first.child.wait().unwrap();
+    let _third = beside_first(&first);
+    assert_eq!((own.exists(), copies(&first).len()), (false, 2));
+}
+
+#[test]
+fn a_stop_waits_for_a_log_that_is_behind() {
+    let code = "def main(event, context):\n  for n in range(1000): print('line', n, 'x' * 90)";
+    let (mut log, writer) = std::io::pipe().unwrap();
+    let server = Project::function("handler.py", code, "").serve_logging_to(writer.into());
+    // The lines fit in the two pipes, so the call ends before any is read.
+    server.call("").ok();
+    server.signal(Signal::TERM);
+    server.wait_until("the port to close", || TcpStream::connect(&server.address).is_err());
+    let mut text = String::new();
+    log.read_to_string(&mut text).unwrap();
+    assert_eq!(text.matches("f | line ").count(), 1000);
 }

@@ -45,7 +45,14 @@ impl Project {
     }
 
     pub(crate) fn command(&self) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_candor"));
+        self.command_through(&[])
+    }
+
+    /// `wrapper` is a program with its arguments, which is to run the rest.
+    pub(crate) fn command_through(&self, wrapper: &[&str]) -> Command {
+        let words = [wrapper, &[env!("CARGO_BIN_EXE_candor")]].concat();
+        let mut command = Command::new(words[0]);
+        command.args(&words[1..]);
         command.args(["run", "project", "--listen", "127.0.0.1:0"]).current_dir(self.0.path());
         command
             .env("SCRATCH", self.0.path())

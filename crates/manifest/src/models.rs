@@ -134,8 +134,15 @@ fn pack(source: &Path, manifests: &HashSet<PathBuf>) -> Result<Vec<u8>, Reason> 
             || entry.path().canonicalize().is_ok_and(|path| manifests.contains(&path))
     };
     let (mut entries, mut room) = (Vec::new(), MAX_BYTES);
-    let walk = WalkDir::new(source).follow_links(true).sort_by_file_name().into_iter();
-    for found in walk.filter_entry(|entry| entry.depth() == 0 || !is_left_out(entry)) {
+    let walk = |root| {
+        let walk = WalkDir::new(root).follow_links(true).sort_by_file_name().into_iter();
+        walk.filter_entry(|entry| entry.depth() == 0 || !is_left_out(entry))
+    };
+    // A lone file is loaded with the requirements beside it, as under `candor run`.
+    let beside = source.with_file_name("requirements.txt");
+    let requirements =
+        (source.is_file() && beside.is_file() && beside != source).then_some(&*beside);
+    for found in [source].into_iter().chain(requirements).flat_map(walk) {
         let found = match found {
             Ok(found) if found.file_type().is_file() => found,
             Ok(_) => continue,

@@ -11,7 +11,7 @@ pub struct Graph {
     pub namespace: String,
     pub deployment: String,
     pub predictor: String,
-    /// The predictor's label `version`, or else its name.
+    /// The predictor's annotation or label `version`, or else its name.
     pub version: String,
     pub protocol: Protocol,
     /// Whether units are called by gRPC even when the caller uses REST.
@@ -48,6 +48,9 @@ pub struct Node {
     /// Where it listens on a cluster. Absent for a built-in.
     pub address: Option<Address>,
     pub logger: Option<PayloadLog>,
+    /// For a server, the longest that the executor waits for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout_ms: Option<u64>,
     pub children: Vec<Node>,
 }
 
@@ -96,7 +99,10 @@ pub struct PayloadLog {
 
 /// How calls to a whole SeldonDeployment are shared among its predictors.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Split {
+    pub namespace: String,
+    pub deployment: String,
     pub live: Vec<Share>,
     pub shadow: Option<Share>,
 }
@@ -108,6 +114,13 @@ pub struct Share {
     pub percent: u8,
     /// Of its Service on a cluster.
     pub address: Address,
+}
+
+impl Graph {
+    /// Whether a REST caller's units are called by gRPC. We do not speak TensorFlow's.
+    pub fn calls_by_grpc(&self) -> bool {
+        self.grpc_only && self.protocol != Protocol::Tensorflow
+    }
 }
 
 impl Node {

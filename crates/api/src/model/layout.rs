@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use md5::{Digest, Md5};
 use serde_json::Value;
 
@@ -69,6 +70,7 @@ impl SeldonDeployment {
         let layout = layouts.iter().find(|layout| layout.predictor.name == predictor.name);
         let addresses = layout.map(|layout| self.addresses(layout)).unwrap_or_default();
         let timeout = |key| self.spec.number(key).filter(|&milliseconds| milliseconds > 0);
+        let longest = timeout(annotation::REST_TIMEOUT).max(timeout(annotation::GRPC_TIMEOUT));
         Graph {
             namespace: self.home().to_owned(),
             deployment: self.name().to_owned(),
@@ -79,7 +81,7 @@ impl SeldonDeployment {
             rest_timeout_ms: timeout(annotation::REST_TIMEOUT),
             grpc_timeout_ms: timeout(annotation::GRPC_TIMEOUT),
             grpc_max_message_size: self.spec.number(annotation::GRPC_MESSAGE_SIZE),
-            root: node(&predictor.graph, predictor, &addresses),
+            root: node(&predictor.graph, predictor, &addresses, longest),
         }
     }
 
@@ -98,6 +100,8 @@ impl SeldonDeployment {
             }
         };
         Split {
+            namespace: self.home().to_owned(),
+            deployment: self.name().to_owned(),
             live: live.iter().map(|layout| share(layout, live.len() == 1)).collect(),
             shadow: shadows.first().map(|layout| share(layout, layout.predictor.traffic == 0)),
         }
@@ -105,14 +109,7 @@ impl SeldonDeployment {
 
     /// Whether Candor's own workers serve the unit on a cluster.
     pub fn is_native(&self, predictor: &Predictor, unit: &Unit) -> bool {
-        let levels = [&predictor.annotations, &self.spec.annotations];
-        let mut levels = levels.into_iter().chain(&self.metadata.annotations);
-        let chosen = levels.find_map(|level| level.get(annotation::SERVER));
-        match unit.server() {
-            Some("PYTHON_SERVER") => true,
-            Some("SKLEARN_SERVER" | "XGBOOST_SERVER") => chosen.is_some_and(|it| it == "native"),
-            _ => false,
-        }
+        self.spec.is_native(&self.metadata, predictor, unit)
     }
 
     fn addresses<'a>(&self, layout: &PredictorLayout<'a>) -> BTreeMap<&'a str, Address> {
@@ -137,7 +134,12 @@ impl SeldonDeployment {
     }
 }
 
-fn node(unit: &Unit, predictor: &Predictor, addresses: &BTreeMap<&str, Address>) -> Node {
+fn node(
+    unit: &Unit,
+    predictor: &Predictor,
+    addresses: &BTreeMap<&str, Address>,
+    timeout_ms: Option<u64>,
+) -> Node {
     let parameters = unit.parameters.iter();
     let container = predictor.container(&unit.name);
     Node {
@@ -148,8 +150,13 @@ fn node(unit: &Unit, predictor: &Predictor, addresses: &BTreeMap<&str, Address>)
         model_uri: unit.model_uri.clone(),
         image: container.and_then(|container| container["image"].as_str()).map(str::to_owned),
         address: addresses.get(unit.name.as_str()).cloned(),
-        logger: unit.logger.as_ref().map(Into::into),
-        children: unit.children.iter().map(|child| node(child, predictor, addresses)).collect(),
+        logger: unit.logger.as_ref().filter(|_| predictor.has_executor()).map(Into::into),
+        timeout_ms: timeout_ms.filter(|_| unit.server().is_some()),
+        children: unit
+            .children
+            .iter()
+            .map(|child| node(child, predictor, addresses, timeout_ms))
+            .collect(),
     }
 }
 
@@ -165,6 +172,17 @@ impl PredictorLayout<'_> {
 }
 
 impl SeldonDeploymentSpec {
+    pub(super) fn is_native(&self, of: &ObjectMeta, predictor: &Predictor, unit: &Unit) -> bool {
+        let levels = [&predictor.annotations, &self.annotations];
+        let mut levels = levels.into_iter().chain(&of.annotations);
+        let chosen = levels.find_map(|level| level.get(annotation::SERVER));
+        match unit.server() {
+            Some("PYTHON_SERVER") => true,
+            Some("SKLEARN_SERVER" | "XGBOOST_SERVER") => chosen.is_some_and(|it| it == "native"),
+            _ => false,
+        }
+    }
+
     pub(super) fn layout(&self, name: &str) -> Vec<PredictorLayout<'_>> {
         let is_separate = annotation::is_set(&self.annotations, annotation::SEPARATE_ENGINE);
         let mut ports = Ports::default();

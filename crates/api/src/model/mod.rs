@@ -23,3 +23,12 @@ pub use crate::SeldonDeployment;
 
 /// The most calls that share one `predict` on Candor's own servers.
 pub const MAX_BATCH_SIZE: usize = 1024;
+
+/// Whether a variable steers Seldon's Python server or MLServer, and not Candor's own servers.
+pub fn is_ignored_natively(variable: &str) -> bool {
+    const NAMES: [&str; 5] =
+        ["CANDOR_WORKERS", "GRPC_THREADS", "GRPC_WORKERS", "PAYLOAD_PASSTHROUGH", "SERVICE_TYPE"];
+    let prefixes = ["FLASK_", "GUNICORN_", "MLSERVER_"];
+    NAMES.contains(&variable)
+        || (prefixes.iter().any(|it| variable.starts_with(it)) && variable != "GUNICORN_THREADS")
+}

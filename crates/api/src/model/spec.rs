@@ -125,9 +125,16 @@ impl SeldonDeploymentSpec {
 }
 
 impl Predictor {
-    /// Its label `version`, or else its name.
+    /// For metrics. Seldon's executor reads the annotation, and its manual names the label.
     pub(crate) fn version(&self) -> &str {
-        self.labels.get("version").unwrap_or(&self.name)
+        self.annotations.get("version").or(self.labels.get("version")).unwrap_or(&self.name)
+    }
+
+    /// The value of its units' `PREDICTOR_LABELS`.
+    pub fn labels_variable(&self) -> String {
+        let mut labels = self.labels.clone();
+        labels.entry("version".to_owned()).or_insert_with(|| self.name.clone());
+        Value::from_iter(labels).to_string()
     }
 
     /// What answers for one of its units. As in Seldon's executor, a container of the unit's name

@@ -93,16 +93,27 @@ impl Unit {
         }
     }
 
-    /// What it is asked to do, in the order in which that happens.
-    pub(super) fn steps(&self) -> Vec<UnitStep> {
-        let kind = match (self.implemented_by(), self.r#type.as_deref()) {
+    /// The type that it acts as. Seldon makes a model of each of its prepackaged servers.
+    pub(super) fn kind(&self) -> &str {
+        let is_own = self.server() == Some("PYTHON_SERVER");
+        let has_step = self.methods.iter().any(|method| method != "SEND_FEEDBACK");
+        match (self.implemented_by(), self.r#type.as_deref()) {
+            (Provider::Server(_), None | Some("UNKNOWN_TYPE")) if is_own && has_step => {
+                "UNKNOWN_TYPE"
+            }
+            (Provider::Server(_), Some(written)) if is_own && written != "UNKNOWN_TYPE" => written,
             (Provider::Server(_) | Provider::SimpleModel, _) => "MODEL",
             (Provider::RandomAbTest | Provider::SimpleRouter, _) => "ROUTER",
             (Provider::AverageCombiner, _) => "COMBINER",
             (Provider::Container, Some(written)) => written,
             (Provider::Container, None) if self.methods.is_empty() => "MODEL",
             (Provider::Container, None) => "UNKNOWN_TYPE",
-        };
+        }
+    }
+
+    /// What it is asked to do, in the order in which that happens.
+    pub(super) fn steps(&self) -> Vec<UnitStep> {
+        let kind = self.kind();
         let has = |method: &str| self.methods.iter().any(|written| written == method);
         [
             (UnitStep::Predict, kind == "MODEL" && !has("TRANSFORM_INPUT")),

@@ -4,17 +4,18 @@ use std::error::Error;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use candor_api::root_cause;
 use http::header::{CONTENT_TYPE, TE};
 use http::{HeaderValue, Request, StatusCode};
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use http_body_util::Full;
 use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::TokioExecutor;
 use prost::Message;
 
 use super::convert::{Kind, to_protobuf};
 use super::{method, v2, wire};
+use crate::model::client::next_frame;
 use crate::model::exchange::{Answer, Endpoint, Exchange, Fault, Payload};
 
 /// A Service balances connections and not calls, so a single one would load a single pod.
@@ -72,25 +73,28 @@ impl Client {
         let response = self.connections[turn].request(request).await;
         let response = response
             .map_err(|error| Fault { is_unsent: error.is_connect(), ..self.broken(&error) })?;
-        let (head, body) = response.into_parts();
+        let (head, mut body) = response.into_parts();
         let status = wire::read_status(&head.headers).transpose();
         status.map_err(|fault| fault.unsent_if_unwoken(&head.headers))?;
         if head.status != StatusCode::OK {
             let message = format!("{} answered gRPC with HTTP {}", self.authority, head.status);
             return Err(Fault::new(StatusCode::BAD_GATEWAY, message));
         }
-        let body = match Limited::new(body, wire::PREFIX + self.limit).collect().await {
-            Ok(body) => body,
-            Err(error) if error.is::<LengthLimitError>() => {
-                return Err(wire::too_large("the answer", self.limit));
+        let (mut framed, mut trailers) = (BytesMut::new(), None);
+        while let Some(frame) = next_frame(&mut body, framed.len()).await {
+            match frame.map_err(|error| self.broken(&error))?.into_data() {
+                Ok(piece) if framed.len() + piece.len() > wire::PREFIX + self.limit => {
+                    return Err(wire::too_large("the answer", self.limit));
+                }
+                Ok(piece) => framed.extend_from_slice(&piece),
+                Err(frame) => trailers = frame.into_trailers().ok(),
             }
-            Err(error) => return Err(self.broken(&*error)),
-        };
-        body.trailers().and_then(wire::read_status).unwrap_or_else(|| {
+        }
+        trailers.as_ref().and_then(wire::read_status).unwrap_or_else(|| {
             let message = format!("{} gave no gRPC status; is it the gRPC port?", self.authority);
             Err(Fault::new(StatusCode::BAD_GATEWAY, message))
         })?;
-        let payload = Payload::protobuf(wire::unframe(body.to_bytes())?);
+        let payload = Payload::protobuf(wire::unframe(framed.freeze())?);
         Ok(Answer { headers: wire::metadata(&head.headers), payload })
     }
 

@@ -10,6 +10,7 @@ use super::json::{Json, Mismatch, Result};
 use super::v2::Tensors;
 use super::{seldon, v2};
 use crate::model::exchange::{BodyHeaders, Fault, Format, Operation, Payload};
+use crate::model::nonfinite;
 
 /// Of the tensors in a V2 message, and the messages in a Seldon list. An empty one is two bytes on
 /// the wire and hundreds in memory.
@@ -103,6 +104,13 @@ pub(super) fn with_raw_outputs(answer: Bytes) -> Result<Bytes> {
     Ok(tensors::<v2::Response>(answer)?.raw()?.encode_to_vec().into())
 }
 
+/// Makes a V2 answer in protobuf the next unit's request, with its tensors as they are.
+pub(crate) fn chain(answer: Bytes) -> std::result::Result<Payload, Fault> {
+    let kind = Kind::answer(Protocol::V2, Operation::Step(UnitStep::Predict));
+    let answer = tensors::<v2::Response>(answer).map_err(|it| kind.fault("is malformed", it))?;
+    Ok(Payload::protobuf(v2::Request::from(answer).encode_to_vec()))
+}
+
 fn decode(schema: Schema, bytes: Bytes) -> Result<Payload> {
     let value = match schema {
         Schema::Query | Schema::Health => return Ok(Payload::default()),
@@ -114,19 +122,19 @@ fn decode(schema: Schema, bytes: Bytes) -> Result<Payload> {
         Schema::Feedback => parse::<seldon::Feedback>(bytes)?.into_json(),
         Schema::SeldonMetadata => parse::<seldon::Metadata>(bytes)?.into_json(),
         Schema::GraphMetadata => parse::<seldon::GraphMetadata>(bytes)?.into_json(),
-        Schema::InferRequest => return rest_request(tensors::<v2::Request>(bytes)?.typed()?),
-        Schema::InferResponse => {
-            return tensors::<v2::Response>(bytes)?.typed()?.into_text().map(Payload::json);
-        }
+        Schema::InferRequest => return with_binary(tensors::<v2::Request>(bytes)?),
+        Schema::InferResponse => return with_binary(tensors::<v2::Response>(bytes)?),
         Schema::ModelMetadata => parse::<v2::Metadata>(bytes)?.into_json(),
         Schema::ServerMetadata => parse::<v2::ServerMetadata>(bytes)?.into_json(),
     };
     Ok(Payload::from(&value?))
 }
 
-fn rest_request(mut request: v2::Request) -> Result<Payload> {
-    let binary = request.detach_binary()?;
-    let json = request.into_text()?;
+/// The JSON of a V2 message, and after it the tensors that JSON cannot hold.
+fn with_binary(message: impl Tensors) -> Result<Payload> {
+    let mut message = message.typed()?;
+    let binary = message.detach_binary()?;
+    let json = message.into_text()?;
     if binary.is_empty() {
         return Ok(Payload::json(json));
     }
@@ -146,7 +154,7 @@ fn read_rest(headers: &BodyHeaders, mut body: Bytes) -> Result<(Value, Bytes)> {
     let length = headers.json_length.as_ref().map(|length| length.to_str().ok()?.parse().ok());
     let length = length.unwrap_or(Some(body.len())).filter(|length| *length <= body.len());
     let misplaced = || Mismatch::new("its Inference-Header-Content-Length is not a place in it");
-    let json = serde_json::from_slice(&body.split_to(length.ok_or_else(misplaced)?));
+    let json = nonfinite::parse(&body.split_to(length.ok_or_else(misplaced)?));
     Ok((json.map_err(|error| Mismatch::new(format!("it is not JSON: {error}")))?, body))
 }
 

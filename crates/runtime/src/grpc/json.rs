@@ -8,6 +8,8 @@ use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 use bytes::Bytes;
 use serde_json::{Map, Value};
 
+use crate::model::nonfinite;
+
 /// What a message holds that its other form cannot, and where.
 #[derive(Debug)]
 pub(super) struct Mismatch {
@@ -27,7 +29,10 @@ impl Mismatch {
         match found {
             Value::Array(_) => Self::new(format!("expected {what}, found a list")),
             Value::Object(_) => Self::new(format!("expected {what}, found an object")),
-            scalar => Self::new(format!("expected {what}, found {:.40}", scalar.to_string())),
+            scalar => {
+                let found = nonfinite::restore(scalar.to_string());
+                Self::new(format!("expected {what}, found {found:.40}"))
+            }
         }
     }
 
@@ -162,23 +167,11 @@ integers!(i32, i64, u32, u64);
 
 impl Json for f64 {
     fn into_json(self) -> Result<Value> {
-        Ok(match self {
-            Self::INFINITY => "Infinity".into(),
-            Self::NEG_INFINITY => "-Infinity".into(),
-            _ if self.is_nan() => "NaN".into(),
-            _ => self.into(),
-        })
+        Ok(nonfinite::value(self))
     }
 
     fn from_json(value: Value) -> Result<Self> {
-        let number = match &value {
-            Value::Number(number) => number.as_f64(),
-            Value::String(text) => text.parse().ok(),
-            // Many encoders write it for what is not a number.
-            Value::Null => Some(Self::NAN),
-            _ => None,
-        };
-        number.ok_or_else(|| Mismatch::expected("a number", &value))
+        nonfinite::lenient_number(&value).ok_or_else(|| Mismatch::expected("a number", &value))
     }
 }
 
@@ -210,7 +203,7 @@ impl Json for String {
 
     fn from_json(value: Value) -> Result<Self> {
         match value {
-            Value::String(text) => Ok(text),
+            Value::String(text) if nonfinite::marked(&text).is_none() => Ok(text),
             other => Err(Mismatch::expected("a string", &other)),
         }
     }

@@ -14,6 +14,6 @@ mod v2;
 mod wire;
 
 pub(crate) use client::Client;
-pub(crate) use convert::{Kind, to_json, to_protobuf};
+pub(crate) use convert::{Kind, chain, to_json, to_protobuf};
 pub(crate) use front::{Front, is_grpc, with_trailers};
 pub(crate) use wire::DEFAULT_LIMIT;

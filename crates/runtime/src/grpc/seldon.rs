@@ -7,6 +7,7 @@ use bytes::Bytes;
 use serde_json::Value;
 
 use super::json::{Json, Mismatch, Names, Result, each, message, whole};
+use crate::model::nonfinite;
 
 message!(closed Message {
     #[prost(message, tag = "1")] status: Option<Status> = "status",
@@ -203,7 +204,9 @@ impl Json for Dynamic {
         let variant = match value {
             Value::Null => Variant::Null(0),
             Value::Bool(flag) => Variant::Bool(flag),
-            Value::String(text) => Variant::Text(text),
+            Value::String(text) => {
+                nonfinite::marked(&text).map_or(Variant::Text(text), Variant::Number)
+            }
             Value::Number(_) => Variant::Number(Json::from_json(value)?),
             Value::Array(_) => Variant::List(Json::from_json(value)?),
             Value::Object(_) => Variant::Object(Object { fields: Json::from_json(value)? }),

@@ -7,6 +7,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::json::{Json, Mismatch, Result, each};
+use crate::model::nonfinite;
 
 /// Only the field that fits the datatype is used. 16-bit floats have none and must travel raw, so
 /// they stand in `fp32` only on their way to or from that form.
@@ -73,7 +74,7 @@ macro_rules! datatypes {
 
             pub(super) fn into_data(self, datatype: &str) -> Result<Box<RawValue>> {
                 match datatype {
-                    $($name => list(self.$field, Json::into_json),)*
+                    $($name => list(self.$field, into_number),)*
                     "BYTES" => list(self.bytes, into_text),
                     _ => Err(unknown(datatype)),
                 }
@@ -149,6 +150,11 @@ fn list<T>(elements: Vec<T>, convert: impl Fn(T) -> Result<Value>) -> Result<Box
     each(elements, |element| Ok(list.serialize_element(&convert(element)?)?))?;
     list.end()?;
     Ok(serde_json::from_slice(&text.into_inner())?)
+}
+
+fn into_number(element: impl Json) -> Result<Value> {
+    let value = element.into_json()?;
+    Ok(value.as_str().and_then(nonfinite::marked).map_or(value, nonfinite::standard_value))
 }
 
 fn from_text(element: Value) -> Result<Bytes> {

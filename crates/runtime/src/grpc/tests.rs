@@ -50,7 +50,7 @@ fn every_kind_of_message_comes_back_as_it_went() {
         (request(Seldon), json!({"meta": meta, "binData": "AP8="})),
         (request(Seldon), json!({"status": {"code": -1, "info": "i", "status": "FAILURE"}})),
         (request(Seldon), json!({"data": {"names": ["a"], "ndarray": [[1.0, "b", true]]}})),
-        (request(Seldon), json!({"data": {"tensor": {"shape": [2], "values": ["NaN", 1.5]}}})),
+        (request(Seldon), json!({"data": {"tensor": {"shape": [2], "values": [-0.5, 1.5]}}})),
         (request(Seldon), json!({"data": {"tftensor": tftensor}})),
         (Kind::request(Seldon, Step(Aggregate)), json!([text, {}])),
         (Kind::request(Seldon, Step(Feedback)), json!({"truth": text, "reward": 1.0})),
@@ -112,6 +112,58 @@ fn bytes_that_are_not_text_follow_the_json() {
 
     let cut = Payload { bytes: rest.bytes.slice(..rest.bytes.len() - 1), ..rest };
     assert!(to_protobuf(request(V2), cut).unwrap_err().message.contains("past the end"));
+}
+
+#[test]
+fn nan_and_infinities_stay_numbers() {
+    let v2 = |field: &str, datatype: &str, data: &str| {
+        format!(
+            r#"{{"{field}":[{{"datatype":"{datatype}","name":"x","shape":[3],"data":[{data}]}}]}}"#
+        )
+    };
+    let through_grpc = |kind, text: &str| {
+        let message = to_protobuf(kind, Payload::json(text.to_owned())).unwrap();
+        String::from_utf8(to_json(kind, message).unwrap().bytes.into()).unwrap()
+    };
+    for text in [
+        r#"{"data":{"tensor":{"values":[NaN,Infinity,-Infinity]}}}"#,
+        r#"{"data":{"ndarray":[[NaN,1.0],["NaN",-Infinity]]}}"#,
+        r#"{"jsonData":{"NaN":[NaN,null,"Infinity"]}}"#,
+    ] {
+        assert_eq!(through_grpc(request(Seldon), text), text);
+    }
+    let standard = r#"null,"Infinity","-Infinity""#;
+    for (kind, field) in [(request(V2), "inputs"), (Kind::answer(V2, Step(Predict)), "outputs")] {
+        for datatype in ["FP16", "BF16", "FP32", "FP64"] {
+            for data in [standard, "NaN,Infinity,-Infinity"] {
+                let found = through_grpc(kind, &v2(field, datatype, data));
+                assert!(found.contains(&format!("[{standard}]")), "{found}");
+            }
+        }
+    }
+    let list = to_protobuf(request(Seldon), Payload::json(r#"{"data":{"ndarray":[NaN]}}"#));
+    assert!(list.unwrap().bytes.ends_with(&f64::NAN.to_le_bytes()));
+}
+
+#[test]
+fn a_chain_keeps_parameters_and_binary_data() {
+    let parameters = |name| json!({"content_type": name});
+    let mut output = tensor("BYTES", json!([]));
+    output["parameters"] = json!({"content_type": "base64", "headers": null});
+    let answer = json!({"model_name": "m", "parameters": parameters("pd"), "outputs": [output]});
+    let kind = Kind::answer(V2, Step(Predict));
+    let mut answer = v2::Response::decode(encode(kind, &answer)).unwrap();
+    answer.raw = vec![Bytes::from_static(b"\x01\0\0\0\xff")];
+    let direct = Payload::protobuf(answer.encode_to_vec());
+    let by_rest = to_protobuf(kind, to_json(kind, direct.clone()).unwrap()).unwrap();
+    for sent in [direct, by_rest] {
+        let next = chain(sent.bytes).unwrap();
+        let json = decode(request(V2), next.bytes.clone()).unwrap();
+        assert_eq!(json["parameters"], parameters("pd"));
+        let expected = json!({"content_type": "base64", "binary_data_size": 5});
+        assert_eq!(json["inputs"][0]["parameters"], expected);
+        assert!(to_json(request(V2), next).unwrap().bytes.ends_with(&answer.raw[0]));
+    }
 }
 
 fn any_json() -> impl Strategy<Value = Value> {

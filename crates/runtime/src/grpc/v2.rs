@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 
 use super::json::{self, Json, Mismatch, Result, each, message};
 use super::tensor::{Contents, needs_raw};
+use crate::model::nonfinite;
 
 type Parameters = BTreeMap<String, Parameter>;
 
@@ -55,6 +56,7 @@ message!(open TensorMetadata {
     #[prost(string, tag = "1")] name: String = "name",
     #[prost(string, tag = "2")] datatype: String = "datatype",
     #[prost(int64, repeated, tag = "3")] shape: Vec<i64> = "shape",
+    #[prost(btree_map = "string, message", tag = "4")] parameters: Parameters = "parameters",
 });
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -105,10 +107,7 @@ impl Json for Tensor {
     fn from_json(value: Value) -> Result<Self> {
         let mut object = json::object(value)?;
         let data = object.remove("data");
-        let parameters = json::take(&mut object, ["parameters"; 2]).map(Json::from_json);
-        let parameters: Parameters =
-            parameters.transpose().map_err(|error| error.at("parameters"))?.unwrap_or_default();
-        let TensorMetadata { name, datatype, shape } = Json::from_json(object.into())?;
+        let TensorMetadata { name, datatype, shape, parameters } = Json::from_json(object.into())?;
         let contents = match data {
             Some(data) => Some(Contents::from_data(&datatype, data).map_err(|e| e.at("data"))?),
             None if parameters.contains_key(BINARY_SIZE) => None,
@@ -118,19 +117,10 @@ impl Json for Tensor {
     }
 }
 
-impl Request {
-    /// Moves the inputs that JSON cannot hold into the bytes that follow it.
-    pub(super) fn detach_binary(&mut self) -> Result<Vec<u8>> {
-        let mut binary = Vec::new();
-        for tensor in &mut self.inputs {
-            tensor.parameters.remove(BINARY_SIZE);
-            if let Some(contents) = tensor.contents.take_if(|contents| !contents.fits_json()) {
-                let raw = contents.to_raw(&tensor.datatype)?;
-                tensor.parameters.insert(BINARY_SIZE.into(), Json::from_json(raw.len().into())?);
-                binary.extend_from_slice(&raw);
-            }
-        }
-        Ok(binary)
+/// One unit's answer is the next one's request.
+impl From<Response> for Request {
+    fn from(Response { id, parameters, outputs, raw, .. }: Response) -> Self {
+        Self { id, parameters, inputs: outputs, outputs: Vec::new(), raw }
     }
 }
 
@@ -140,6 +130,8 @@ pub(super) trait Tensors: Json {
     const FIELD: &str;
 
     fn parts(&mut self) -> (&mut Vec<Tensor>, &mut Vec<Bytes>);
+
+    fn parameters(&mut self) -> &mut Parameters;
 
     fn typed(mut self) -> Result<Self> {
         let (tensors, raw) = self.parts();
@@ -154,11 +146,26 @@ pub(super) trait Tensors: Json {
         unpacked.map(|_| self).map_err(|error| error.at(Self::FIELD))
     }
 
+    /// Moves the tensors that JSON cannot hold into the bytes that follow it.
+    fn detach_binary(&mut self) -> Result<Vec<u8>> {
+        let mut binary = Vec::new();
+        for tensor in self.parts().0 {
+            tensor.parameters.remove(BINARY_SIZE);
+            if let Some(contents) = tensor.contents.take_if(|contents| !contents.fits_json()) {
+                let raw = contents.to_raw(&tensor.datatype)?;
+                tensor.parameters.insert(BINARY_SIZE.into(), Json::from_json(raw.len().into())?);
+                binary.extend_from_slice(&raw);
+            }
+        }
+        Ok(binary)
+    }
+
     /// The JSON of a typed message.
     fn into_text(mut self) -> Result<String> {
         let tensors = each(std::mem::take(self.parts().0), Tensor::with_data);
         let field = [(Self::FIELD, tensors.map_err(|error| error.at(Self::FIELD))?)].into();
-        Ok(serde_json::to_string(&Extended { object: self.into_json()?, field })?)
+        let text = serde_json::to_string(&Extended { object: self.into_json()?, field })?;
+        Ok(nonfinite::restore(text))
     }
 
     fn raw(mut self) -> Result<Self> {
@@ -175,7 +182,11 @@ pub(super) trait Tensors: Json {
     /// Completes a message from REST with the bytes that followed its JSON. It comes out typed,
     /// which every server reads, unless a datatype rules that out.
     fn sendable(mut self, mut binary: Bytes) -> Result<Self> {
+        // REST servers write null for a parameter that is not set, and gRPC ones cannot read that.
+        let is_set = |_: &String, parameter: &mut Parameter| parameter.choice.is_some();
+        self.parameters().retain(is_set);
         let attach = |tensor: &mut Tensor| {
+            tensor.parameters.retain(is_set);
             let Some(size) = tensor.parameters.remove(BINARY_SIZE) else { return Ok(()) };
             let size = u32::from_json(size.into_json()?)? as usize;
             if size > binary.len() {
@@ -196,6 +207,10 @@ impl Tensors for Request {
     fn parts(&mut self) -> (&mut Vec<Tensor>, &mut Vec<Bytes>) {
         (&mut self.inputs, &mut self.raw)
     }
+
+    fn parameters(&mut self) -> &mut Parameters {
+        &mut self.parameters
+    }
 }
 
 impl Tensors for Response {
@@ -203,6 +218,10 @@ impl Tensors for Response {
 
     fn parts(&mut self) -> (&mut Vec<Tensor>, &mut Vec<Bytes>) {
         (&mut self.outputs, &mut self.raw)
+    }
+
+    fn parameters(&mut self) -> &mut Parameters {
+        &mut self.parameters
     }
 }
 
@@ -242,12 +261,14 @@ impl Json for Parameter {
         let choice = match value {
             Value::Null => None,
             Value::Bool(flag) => Some(Choice::Bool(flag)),
-            Value::String(text) => Some(Choice::Text(text)),
+            Value::String(text) => {
+                Some(nonfinite::marked(&text).map_or(Choice::Text(text), Choice::Double))
+            }
             Value::Number(number) => (number.as_i64().map(Choice::Signed))
                 .or(number.as_u64().map(Choice::Unsigned))
                 .or(number.as_f64().map(Choice::Double)),
             // The protocol has only scalars, but REST servers put more here.
-            nested => Some(Choice::Text(nested.to_string())),
+            nested => Some(Choice::Text(nonfinite::restore(nested.to_string()))),
         };
         Ok(Self { choice })
     }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use candor_api::model::{Graph, Node};
 use candor_provision::{FetchError, cache_dir, fetch_model};
 use futures::future::{join_all, try_join_all};
+use tempfile::TempDir;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
@@ -16,9 +17,10 @@ use crate::function::StartError;
 use crate::log::Log;
 use crate::model::executor::Executor;
 use crate::model::link::{Link, Sizes};
+use crate::model::reply::ReplyHeaders;
 use crate::model::rest::payload_limit;
 use crate::model::split::{Branch, Splitter};
-use crate::model::{Settings, Telemetry};
+use crate::model::{Cors, Settings, Telemetry};
 use crate::native;
 
 /// A SeldonDeployment, with something to answer for each of its units.
@@ -26,6 +28,8 @@ use crate::native;
 pub struct Model {
     pub namespace: String,
     pub name: String,
+    /// Without it, no web page may read its answers.
+    pub cors: Option<Cors>,
     pub predictors: Vec<Predictor>,
 }
 
@@ -44,8 +48,14 @@ pub enum Supply {
     /// At `host:port`.
     Rest(String),
     Grpc(String),
-    /// In a worker of our own, with these additions to our environment.
-    Native(Files, Vec<(String, String)>),
+    /// In a worker of our own.
+    Native {
+        files: Files,
+        /// What the class gets as its `model_uri`, where that is not its own folder.
+        artifacts: Option<Files>,
+        /// Added to our own environment.
+        env: Vec<(String, String)>,
+    },
 }
 
 #[derive(Clone, PartialEq)]
@@ -189,7 +199,9 @@ async fn workers(
         predictor.graph.root.all().into_iter().map(move |node| (predictor, node))
     });
     let starts = units.filter_map(|(Predictor { graph, units, .. }, node)| {
-        let supply @ Supply::Native(files, env) = units.get(&node.name)? else { return None };
+        let supply @ Supply::Native { files, artifacts, env } = units.get(&node.name)? else {
+            return None;
+        };
         let node = Node { children: Vec::new(), logger: None, address: None, ..node.clone() };
         let recipe = Recipe { predictor: graph.predictor.clone(), node, supply: supply.clone() };
         Some(async move {
@@ -197,7 +209,8 @@ async fn workers(
                 return Ok(same.clone());
             }
             let log = log_for(&recipe.node.name);
-            let worker = start(graph, &recipe.node, files, env.clone(), &log).await?;
+            let worker =
+                start(graph, &recipe.node, files, artifacts.as_ref(), env.clone(), &log).await?;
             Ok((recipe, Arc::new(worker)))
         })
     });
@@ -208,29 +221,48 @@ async fn start(
     graph: &Graph,
     node: &Node,
     files: &Files,
-    env: Vec<(String, String)>,
+    artifacts: Option<&Files>,
+    mut env: Vec<(String, String)>,
     log: &Log,
 ) -> Result<native::Model, ModelError> {
     let failed = |error| ModelError::Start(node.name.clone(), error);
-    let load = async |path| native::Model::start(node, path, graph.protocol, env, log).await;
+    let (path, download) = fetch(node, files, log).await?;
+    let mut downloads = vec![download];
+    if let Some(artifacts) = artifacts {
+        let (path, download) = fetch(node, artifacts, log).await?;
+        let path = path.canonicalize().map_err(|error| failed(error.into()))?;
+        // A cluster puts a lone file in a folder too.
+        let folder = path.parent().filter(|_| path.is_file()).unwrap_or(&path);
+        env.push(("CANDOR_MODEL_FOLDER".to_owned(), folder.display().to_string()));
+        downloads.push(download);
+    }
+    let worker = native::Model::start(node, &path, graph.protocol, env, log).await;
+    let worker = worker.map_err(failed)?;
+    let ended = worker.ended();
+    tokio::spawn(async move {
+        ended.await;
+        drop(downloads);
+    });
+    Ok(worker)
+}
+
+/// Where the files are, and the temporary folder if they had to be downloaded.
+async fn fetch(
+    node: &Node,
+    files: &Files,
+    log: &Log,
+) -> Result<(PathBuf, Option<TempDir>), ModelError> {
     let (uri, keys) = match files {
-        Files::Here { path, .. } => return load(path).await.map_err(failed),
+        Files::Here { path, .. } => return Ok((path.clone(), None)),
         Files::Stored { uri, keys } => (uri, keys),
     };
     let folder = std::fs::create_dir_all(cache_dir())
         .and_then(|()| tempfile::tempdir_in(cache_dir().canonicalize()?))
-        .map_err(|error| failed(error.into()))?;
+        .map_err(|error| ModelError::Start(node.name.clone(), error.into()))?;
     fetch_model(uri, keys, Path::new(""), folder.path(), &|notice| log.notice(notice))
         .await
         .map_err(|error| ModelError::Fetch(node.name.clone(), error))?;
-    let path = folder.path().to_owned();
-    let worker = load(&path).await.map_err(failed)?;
-    let ended = worker.ended();
-    tokio::spawn(async move {
-        ended.await;
-        drop(folder);
-    });
-    Ok(worker)
+    Ok((folder.path().to_owned(), Some(folder)))
 }
 
 fn serve(
@@ -247,7 +279,7 @@ fn serve(
             Some(Supply::Grpc(authority)) => Ok(Link::grpc(authority, sizes)),
             _ => (workers.iter())
                 .find(|(it, _)| it.predictor == graph.predictor && it.node.name == node.name)
-                .map(|(_, worker)| Link::native(Arc::clone(worker)))
+                .map(|(_, worker)| Link::native(Arc::clone(worker), graph, &node.name))
                 .ok_or(format!("nothing answers for unit {}", node.name)),
         };
         let endpoint = Arc::new(Executor::new(graph, settings, telemetry, &reach)?);
@@ -263,6 +295,7 @@ fn serve(
         name: model.name.clone(),
         units: graphs().flat_map(|graph| graph.root.all()).map(|it| it.name.clone()).collect(),
         grpc_limit: graphs().find_map(|graph| graph.grpc_max_message_size),
-        splitter: Splitter::new(live, shadow, &telemetry.metrics.of_deployment(&model.name)),
+        splitter: Splitter::new(live, shadow, &telemetry.metrics.of_deployment(&model.name))
+            .replying_with(ReplyHeaders::new(&model.namespace, &model.name, model.cors.clone())?),
     })
 }

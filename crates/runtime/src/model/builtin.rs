@@ -1,10 +1,13 @@
 //! The four units that need no container.
 
+use std::collections::BTreeSet;
+
 use candor_api::model::{Node, Protocol, Provider};
 use http::StatusCode;
 use serde_json::{Map, Value, json};
 
 use super::exchange::Fault;
+use super::nonfinite;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Builtin {
@@ -64,22 +67,26 @@ pub(super) fn simple_prediction(protocol: Protocol, unit: &str) -> Value {
 /// The first answer, with each of its numbers replaced by the mean over all answers.
 pub(super) fn average(protocol: Protocol, mut answers: Vec<Value>) -> Result<Value, Fault> {
     let unfit = |text| Fault::new(StatusCode::BAD_GATEWAY, format!("cannot average: {text}"));
+    if let Some(index) = reordered(protocol, &answers) {
+        return Err(unfit(format!("child {index} has the names of child 0 in another order")));
+    }
     let count = answers.len() as f64;
     let mut tensors = answers.iter_mut().enumerate().map(|(index, answer)| {
         numbers(protocol, answer)
             .ok_or_else(|| unfit(format!("the answer of child {index} is not an array of numbers")))
     });
     let (shape, mut sums) = tensors.next().ok_or_else(|| unfit("no child answered".into()))??;
-    let mut totals: Vec<f64> = sums.iter().filter_map(|number| number.as_f64()).collect();
+    let mut totals: Vec<f64> = sums.iter().filter_map(|it| nonfinite::lenient_number(it)).collect();
     for (index, tensor) in (1..).zip(tensors) {
         let (its_shape, numbers) = tensor?;
         if its_shape != shape || numbers.len() != totals.len() {
             return Err(unfit(format!("child 0 has the shape {shape}, child {index} {its_shape}")));
         }
-        let numbers = numbers.iter().filter_map(|number| number.as_f64());
+        let numbers = numbers.iter().filter_map(|it| nonfinite::lenient_number(it));
         totals.iter_mut().zip(numbers).for_each(|(total, number)| *total += number);
     }
-    sums.iter_mut().zip(totals).for_each(|(place, total)| **place = (total / count).into());
+    let write = if protocol == Protocol::V2 { nonfinite::standard_value } else { nonfinite::value };
+    sums.iter_mut().zip(totals).for_each(|(place, total)| **place = write(total / count));
     let merged = ["tags", "requestPath"].map(|field| (field, merge_meta(&answers, field)));
     let mut mean = answers.swap_remove(0);
     for (field, entries) in merged {
@@ -99,6 +106,19 @@ pub(super) fn average(protocol: Protocol, mut answers: Vec<Value>) -> Result<Val
     Ok(mean)
 }
 
+/// The first child whose columns or outputs would be added to others of a different name.
+fn reordered(protocol: Protocol, answers: &[Value]) -> Option<usize> {
+    let place = if protocol == Protocol::V2 { "/outputs" } else { "/data/names" };
+    let mut lists = answers.iter().map(|answer| {
+        let items = answer.pointer(place).and_then(Value::as_array).into_iter().flatten();
+        items.filter_map(|item| item.get("name").unwrap_or(item).as_str()).collect::<Vec<_>>()
+    });
+    let first = lists.next()?;
+    let known = BTreeSet::from_iter(&first);
+    let index = lists.position(|names| names != first && BTreeSet::from_iter(&names) == known)?;
+    Some(index + 1)
+}
+
 /// A later child wins a key, as it does in a Python combiner.
 fn merge_meta(answers: &[Value], field: &str) -> Map<String, Value> {
     answers
@@ -116,31 +136,42 @@ fn numbers(protocol: Protocol, answer: &mut Value) -> Option<(Value, Vec<&mut Va
         Protocol::V2 => {
             let outputs = answer.get_mut("outputs")?.as_array_mut()?.iter_mut().map(|output| {
                 let shape = output.get("shape")?.clone();
-                flatten(output.get_mut("data")?, &mut found).map(|_| shape)
+                let is_text = output["datatype"] == "BYTES";
+                let read = if is_text { nonfinite::number } else { nonfinite::lenient_number };
+                flatten(output.get_mut("data")?, read, &mut found).map(|_| shape)
             });
             outputs.collect::<Option<Value>>()?
         }
-        Protocol::Tensorflow => flatten(answer.get_mut("predictions")?, &mut found)?.into(),
+        Protocol::Tensorflow => {
+            flatten(answer.get_mut("predictions")?, nonfinite::number, &mut found)?.into()
+        }
         Protocol::Seldon => match answer.pointer("/data/tensor/shape").cloned() {
             Some(shape) => {
-                flatten(answer.pointer_mut("/data/tensor/values")?, &mut found).map(|_| shape)?
+                let values = answer.pointer_mut("/data/tensor/values")?;
+                flatten(values, nonfinite::lenient_number, &mut found).map(|_| shape)?
             }
-            None => flatten(answer.pointer_mut("/data/ndarray")?, &mut found)?.into(),
+            None => {
+                flatten(answer.pointer_mut("/data/ndarray")?, nonfinite::number, &mut found)?.into()
+            }
         },
     };
     Some((shape, found))
 }
 
 /// Gives the shape of nested arrays, unless they are ragged or hold anything but numbers.
-fn flatten<'a>(value: &'a mut Value, found: &mut Vec<&'a mut Value>) -> Option<Vec<usize>> {
-    if value.is_number() {
+fn flatten<'a>(
+    value: &'a mut Value,
+    read: fn(&Value) -> Option<f64>,
+    found: &mut Vec<&'a mut Value>,
+) -> Option<Vec<usize>> {
+    if read(value).is_some() {
         found.push(value);
         return Some(Vec::new());
     }
     let items = value.as_array_mut()?;
     let (length, mut inner) = (items.len(), None);
     for item in items {
-        let shape = flatten(item, found)?;
+        let shape = flatten(item, read, found)?;
         if *inner.get_or_insert_with(|| shape.clone()) != shape {
             return None;
         }

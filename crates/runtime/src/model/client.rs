@@ -9,7 +9,7 @@ use candor_api::causes;
 use http::header::{CONNECTION, HOST};
 use http::{HeaderValue, Method, StatusCode};
 use http_body_util::{BodyExt, Full};
-use hyper::body::{Body, Incoming};
+use hyper::body::{Body, Frame, Incoming};
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
@@ -18,6 +18,7 @@ use tokio::net::TcpStream;
 use super::exchange::{Answer, BodyHeaders, Exchange, Fault, Format, Operation, Payload};
 use super::{paths, rest};
 use crate::body::BodyLimit;
+use crate::server::unsent;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(3);
 /// Shorter than Gunicorn's two seconds, so that no call meets a connection as it is closed.
@@ -85,7 +86,9 @@ impl Client {
             self.idle.lock().push_back(Connection { used: Instant::now(), ..connection });
         }
         let payload = Payload { bytes, format: Format::Rest(BodyHeaders::take(&mut head.headers)) };
-        match head.status.is_success() {
+        // As in Seldon, a step that answers anything but 200 ends the graph.
+        let is_step = matches!(operation, Operation::Step(_));
+        match if is_step { head.status == StatusCode::OK } else { head.status.is_success() } {
             true => Ok(Answer { headers: head.headers, payload }),
             false => Err(refused(head.status, payload).unsent_if_unwoken(&head.headers)),
         }
@@ -110,7 +113,7 @@ impl Client {
 
     async fn read(&self, mut body: Incoming) -> Result<Bytes, Fault> {
         let mut joined = BytesMut::new();
-        while let Some(frame) = body.frame().await {
+        while let Some(frame) = next_frame(&mut body, joined.len()).await {
             let Ok(piece) = frame.map_err(|error| self.broken(&error))?.into_data() else { break };
             let BodyLimit { bytes, variable } = self.limit;
             let to_come = body.size_hint().lower();
@@ -140,6 +143,18 @@ impl Client {
     }
 }
 
+/// A large answer waits at its sender while our callers have too much left to read.
+pub(crate) async fn next_frame(
+    body: &mut Incoming,
+    read: usize,
+) -> Option<hyper::Result<Frame<Bytes>>> {
+    let is_large = (read as u64).saturating_add(body.size_hint().lower()) >= unsent::LARGE as u64;
+    if is_large && unsent::is_full() {
+        Box::pin(unsent::room()).await;
+    }
+    body.frame().await
+}
+
 pub(super) async fn connect(authority: &str) -> Result<TcpStream, Fault> {
     let cause = match tokio::time::timeout(CONNECT_LIMIT, TcpStream::connect(authority)).await {
         Ok(Ok(stream)) => return Ok(stream),
@@ -154,7 +169,8 @@ fn refused(status: StatusCode, reply: Payload) -> Fault {
         let quoted = String::from_utf8_lossy(&reply.bytes[..reply.bytes.len().min(QUOTED_BYTES)]);
         format!("it answered {status}: {}", quoted.trim())
     });
-    let is_error = status.is_client_error() || status.is_server_error();
-    let status = if is_error { status } else { StatusCode::BAD_GATEWAY };
+    // A redirect leads to a place that only we can reach.
+    let is_final = !status.is_redirection() && !status.is_informational();
+    let status = if is_final { status } else { StatusCode::BAD_GATEWAY };
     Fault { reply: Some(Box::new(reply)), ..Fault::new(status, message) }
 }

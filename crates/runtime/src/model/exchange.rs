@@ -7,6 +7,9 @@ use candor_api::model::{Protocol, UnitStep};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use serde_json::Value;
 
+use super::nonfinite;
+use super::reply::ReplyHeaders;
+
 /// Whatever answers calls to a model: an executor, a splitter, or a model of our own.
 pub(crate) trait Endpoint: Send + Sync + 'static {
     fn answer(&self, exchange: Exchange) -> impl Future<Output = Result<Answer, Fault>> + Send;
@@ -14,6 +17,11 @@ pub(crate) trait Endpoint: Send + Sync + 'static {
     /// Whether it accepts calls, which is what `/ready` reports.
     fn probe(&self) -> impl Future<Output = Result<(), Fault>> + Send {
         async { Ok(()) }
+    }
+
+    /// What its REST replies say about their origin, if it stands for a whole SeldonDeployment.
+    fn reply_headers(&self) -> Option<&ReplyHeaders> {
+        None
     }
 }
 
@@ -82,7 +90,7 @@ pub(crate) struct Fault {
     pub(crate) code: u8,
     pub(crate) unit: Option<String>,
     pub(crate) message: String,
-    /// The unit's own REST error, which a REST caller gets with the unit's name added.
+    /// The unit's own REST reply. If it is an error, a REST caller gets it with the unit's name added.
     pub(crate) reply: Option<Box<Payload>>,
     /// No pod got the call, so it can safely go elsewhere.
     pub(crate) is_unsent: bool,
@@ -112,7 +120,7 @@ impl Payload {
 
 impl From<&Value> for Payload {
     fn from(value: &Value) -> Self {
-        Self::json(value.to_string())
+        Self::json(nonfinite::restore(value.to_string()))
     }
 }
 

@@ -19,6 +19,8 @@ use super::exchange::{Answer, Endpoint, Exchange, Fault, Operation, Payload};
 use super::headers::{PUID, puid};
 use super::logger::Subscription;
 use super::metrics::Meter;
+use super::named::{self, absent};
+use super::reply::ReplyHeaders;
 use super::trace::{Span, Tracer};
 
 /// What the executor's environment may change.
@@ -44,6 +46,7 @@ pub(crate) struct Executor<E> {
     injects_routing: bool,
     meter: Meter,
     tracer: Option<Arc<Tracer>>,
+    reply_headers: Option<ReplyHeaders>,
 }
 
 struct Unit<E> {
@@ -110,7 +113,12 @@ impl<E: Endpoint> Executor<E> {
             injects_routing: settings.injects_routing,
             meter: telemetry.metrics.server(graph),
             tracer: telemetry.tracer.clone(),
+            reply_headers: None,
         })
+    }
+
+    pub(crate) fn replying_with(self, headers: ReplyHeaders) -> Self {
+        Self { reply_headers: Some(headers), ..self }
     }
 
     /// The one unit, if a prediction needs nothing but to be handed to it.
@@ -134,6 +142,34 @@ impl<E: Endpoint> Executor<E> {
             || self.root.all().iter().any(|unit| unit.name == name)
     }
 
+    /// A built-in holds no model besides itself.
+    fn check_name(&self, unit: &Unit<E>, call: &Exchange) -> Result<(), Fault> {
+        match (&call.model, &call.version) {
+            (Some(name), _) if !self.owns(name) => {
+                Err(absent("model", name, [&*unit.name].into_iter()))
+            }
+            (_, Some(version)) if version != named::VERSION => {
+                Err(absent("version", version, [named::VERSION].into_iter()))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Sets the name by which a unit is asked. Gives the one to try next, if it has no such model.
+    fn address(&self, unit: &Unit<E>, exchange: &mut Exchange) -> Option<String> {
+        match &mut exchange.model {
+            name if exchange.protocol == Protocol::Seldon => *name = None,
+            name @ None => *name = Some(unit.name.clone()),
+            Some(name) if *name == unit.name || !self.owns(name) => {}
+            // Two units may share a server, which would answer to the other's name too.
+            Some(name) if self.root.all().iter().any(|other| other.name == *name) => {
+                return Some(std::mem::replace(name, unit.name.clone()));
+            }
+            Some(_) => return Some(unit.name.clone()),
+        }
+        None
+    }
+
     /// One call to one unit.
     async fn hop(
         &self,
@@ -142,21 +178,20 @@ impl<E: Endpoint> Executor<E> {
         mut exchange: Exchange,
         parent: Option<&Span>,
     ) -> Result<Answer, Fault> {
-        if exchange.protocol == Protocol::Seldon {
-            exchange.model = None;
-        } else if exchange.model.as_ref().is_none_or(|name| *name != unit.name && self.owns(name)) {
-            exchange.model = Some(unit.name.clone());
-        }
+        let other_name = self.address(unit, &mut exchange);
         let span = parent.map(|parent| parent.hop(&unit.name, &mut exchange));
         let timing = unit.meter.begin(&exchange);
-        let (limit, annotation) = match exchange.payload.is_protobuf() || self.graph.grpc_only {
+        let (limit, annotation) = match exchange.payload.is_protobuf() || self.graph.calls_by_grpc()
+        {
             true => (self.graph.grpc_timeout_ms, "seldon.io/grpc-timeout"),
             false => (self.graph.rest_timeout_ms, "seldon.io/rest-timeout"),
         };
         let outcome = match limit.filter(|limit| *limit > 0).map(Duration::from_millis) {
-            None => endpoint.answer(exchange).await,
+            None if other_name.is_none() => endpoint.answer(exchange).await,
+            None => Box::pin(ask(endpoint, exchange, other_name)).await,
             Some(limit) => {
-                let answered = Box::pin(tokio::time::timeout(limit, endpoint.answer(exchange)));
+                let asked = ask(endpoint, exchange, other_name);
+                let answered = Box::pin(tokio::time::timeout(limit, asked));
                 answered.await.unwrap_or_else(|_| {
                     let message = format!("no answer in {limit:?}, the limit set by {annotation}");
                     Err(Fault::new(StatusCode::GATEWAY_TIMEOUT, message))
@@ -194,6 +229,30 @@ impl<E: Endpoint> Executor<E> {
     }
 }
 
+/// A server that lacks the model has not run it, so the call can be sent again by another name.
+async fn ask(
+    endpoint: &impl Endpoint,
+    exchange: Exchange,
+    other_name: Option<String>,
+) -> Result<Answer, Fault> {
+    let second = other_name.map(|name| Exchange { model: Some(name), ..exchange.clone() });
+    match (endpoint.answer(exchange).await, second) {
+        (Err(first), Some(second)) if lacks_model(&first, second.operation) => {
+            let operation = second.operation;
+            let outcome = endpoint.answer(second).await;
+            outcome.map_err(|fault| if lacks_model(&fault, operation) { first } else { fault })
+        }
+        (outcome, _) => outcome,
+    }
+}
+
+/// Triton says so with other statuses, and calls such a model not ready.
+fn lacks_model(fault: &Fault, operation: Operation) -> bool {
+    fault.status == StatusCode::NOT_FOUND
+        || fault.message.contains("Request for unknown model")
+        || (operation == Operation::Ready && !fault.is_unsent)
+}
+
 impl<E: Endpoint> Endpoint for Executor<E> {
     async fn answer(&self, mut exchange: Exchange) -> Result<Answer, Fault> {
         let timing = self.meter.begin(&exchange);
@@ -219,5 +278,9 @@ impl<E: Endpoint> Endpoint for Executor<E> {
 
     async fn probe(&self) -> Result<(), Fault> {
         self.root.probe().await
+    }
+
+    fn reply_headers(&self) -> Option<&ReplyHeaders> {
+        self.reply_headers.as_ref()
     }
 }

@@ -71,6 +71,13 @@ pub(super) fn puid(headers: &mut HeaderMap) -> &HeaderValue {
     headers.entry(PUID).or_insert_with(unique_id)
 }
 
+/// Whether the caller keeps its payloads from every logger. A proxy may have joined the values.
+pub(super) fn skips_logging(headers: &HeaderMap) -> bool {
+    let values = headers.get_all("seldon-skip-logging").into_iter().flat_map(HeaderValue::to_str);
+    let mut words = values.flat_map(|value| value.split(',')).map(str::trim);
+    words.any(|word| ["true", "on", "1"].iter().any(|yes| word.eq_ignore_ascii_case(yes)))
+}
+
 /// A random UUID. It need not be secret, which saves a system call.
 pub(super) fn unique_id() -> HeaderValue {
     let id = uuid::Builder::from_random_bytes(fastrand::u128(..).to_le_bytes()).into_uuid();

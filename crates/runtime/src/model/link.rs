@@ -3,14 +3,16 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use candor_api::model::Address;
+use candor_api::model::{Address, Graph};
 use parking_lot::Mutex;
 
 use super::client::{AGE_LIMIT, Client, connect};
 use super::exchange::{Answer, Endpoint, Exchange, Fault};
 use super::message::request_as_json;
+use super::named::Named;
 use crate::body::BodyLimit;
-use crate::{grpc, native};
+use crate::grpc::{self, Kind, to_protobuf};
+use crate::native;
 
 pub(crate) struct Link(Way);
 
@@ -20,7 +22,9 @@ enum Way {
     /// By the transport that the payload is made for.
     Either(Client, Channel),
     /// In this process.
-    Native(Arc<native::Model>),
+    Native(Named<native::Model>),
+    /// In this process, with the conversions that its call by gRPC has on a cluster.
+    NativeByGrpc(Named<native::Model>),
 }
 
 /// The largest messages that a link carries.
@@ -61,8 +65,10 @@ impl Link {
         Self(Way::Grpc(Channel::new(authority, sizes)))
     }
 
-    pub(crate) fn native(model: Arc<native::Model>) -> Self {
-        Self(Way::Native(model))
+    pub(crate) fn native(model: Arc<native::Model>, graph: &Graph, unit: &str) -> Self {
+        let names = [unit, &graph.deployment, &graph.predictor].map(str::to_owned);
+        let model = Named::new(model, names.into());
+        Self(if graph.calls_by_grpc() { Way::NativeByGrpc(model) } else { Way::Native(model) })
     }
 
     pub(super) fn to(address: &Address, grpc_only: bool, sizes: Sizes) -> Result<Self, String> {
@@ -81,6 +87,13 @@ fn as_json(mut exchange: Exchange) -> Result<Exchange, Fault> {
     Ok(exchange)
 }
 
+async fn as_by_grpc(model: &impl Endpoint, mut exchange: Exchange) -> Result<Answer, Fault> {
+    let (protocol, operation) = (exchange.protocol, exchange.operation);
+    exchange.payload = to_protobuf(Kind::request(protocol, operation), exchange.payload)?;
+    let Answer { headers, payload } = model.answer(exchange).await?;
+    Ok(Answer { headers, payload: to_protobuf(Kind::answer(protocol, operation), payload)? })
+}
+
 impl Endpoint for Link {
     async fn answer(&self, exchange: Exchange) -> Result<Answer, Fault> {
         let rest = match &self.0 {
@@ -89,7 +102,8 @@ impl Endpoint for Link {
             Way::Either(_, grpc) | Way::Grpc(grpc) => {
                 return Box::pin(grpc.client().answer(exchange)).await;
             }
-            Way::Native(model) => return Box::pin(model.answer(as_json(exchange)?)).await,
+            Way::Native(model) => return Box::pin(model.answer(exchange)).await,
+            Way::NativeByGrpc(model) => return Box::pin(as_by_grpc(model, exchange)).await,
         };
         rest.call(as_json(exchange)?).await
     }
@@ -98,7 +112,7 @@ impl Endpoint for Link {
         match &self.0 {
             Way::Rest(rest) | Way::Either(rest, _) => connect(&rest.authority).await.map(drop),
             Way::Grpc(grpc) => connect(&grpc.authority).await.map(drop),
-            Way::Native(model) => model.probe().await,
+            Way::Native(model) | Way::NativeByGrpc(model) => model.probe().await,
         }
     }
 }

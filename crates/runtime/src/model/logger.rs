@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 
 use super::Telemetry;
 use super::exchange::{Exchange, Format, Operation, Payload};
-use super::headers::{PUID, unique_id};
+use super::headers::{PUID, skips_logging, unique_id};
 use super::message::{PREDICT, answer_as_json, request_as_json};
 use super::metrics::Outcomes;
 use crate::log::Log;
@@ -121,7 +121,9 @@ impl Subscription {
     }
 
     pub(super) fn offer(&self, event: Event, call: &Exchange, payload: &Payload) {
-        if !(if event == Event::Response { self.responses } else { self.requests }) {
+        // Seldon counts feedback among the responses.
+        let is_wanted = if event == Event::Request { self.requests } else { self.responses };
+        if !is_wanted || skips_logging(&call.headers) {
             return;
         }
         let size = payload.bytes.len().clamp(QUEUE_BYTES / QUEUE_EVENTS, QUEUE_BYTES);

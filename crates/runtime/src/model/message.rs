@@ -10,7 +10,8 @@ use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::exchange::{BodyHeaders, Fault, Format, Operation, Payload};
-use crate::grpc::{Kind, to_json};
+use super::nonfinite;
+use crate::grpc::{self, Kind, to_json};
 
 pub(super) const PREDICT: Operation = Operation::Step(UnitStep::Predict);
 
@@ -55,17 +56,8 @@ fn parse<T: DeserializeOwned>(payload: &Payload) -> Result<T, String> {
     from_json(&split(payload)?.0)
 }
 
-/// Python writes NaN and Infinity bare, so an error at one of them names it.
 fn from_json<T: DeserializeOwned>(json: &[u8]) -> Result<T, String> {
-    serde_json::from_slice(json).map_err(|error| {
-        let line = json.split(|byte| *byte == b'\n').nth(error.line().saturating_sub(1));
-        let rest = line.and_then(|it| it.get(error.column().saturating_sub(1)..));
-        let is_here = |word: &&str| rest.is_some_and(|it| it.starts_with(word.as_bytes()));
-        match ["NaN", "Infinity"].into_iter().find(is_here) {
-            Some(word) => format!("it holds {word}, which JSON does not allow; use finite numbers"),
-            None => error.to_string(),
-        }
-    })
+    nonfinite::parse(json).map_err(|error| error.to_string())
 }
 
 fn unreadable(cause: impl std::fmt::Display) -> Fault {
@@ -88,14 +80,15 @@ fn edit(
     let (json, tensors) = split(payload)?;
     let mut fields = from_json(&json)?;
     change(&mut fields)?;
-    let json = serde_json::to_vec(&fields).map_err(|error| error.to_string())?;
+    let json = serde_json::to_string(&fields).map_err(|error| error.to_string())?;
+    let json = nonfinite::restore(json);
     match &payload.format {
         Format::Rest(about) if about.json_length.is_some() => Ok(Payload {
             format: Format::Rest(BodyHeaders {
                 json_length: Some(json.len().into()),
                 ..about.clone()
             }),
-            bytes: [&json[..], &tensors].concat().into(),
+            bytes: [json.as_bytes(), &tensors].concat().into(),
         }),
         _ => Ok(Payload::json(json)),
     }
@@ -109,6 +102,7 @@ fn raw(value: &impl serde::Serialize) -> Result<Box<RawValue>, String> {
 pub(super) fn chain(protocol: Protocol, answer: Payload) -> Result<Payload, Fault> {
     let renames: &[_] = match protocol {
         Protocol::Seldon => return Ok(answer),
+        Protocol::V2 if answer.is_protobuf() => return grpc::chain(answer.bytes),
         Protocol::V2 => &[("outputs", "inputs")],
         Protocol::Tensorflow => &[("predictions", "instances"), ("outputs", "inputs")],
     };

@@ -1,7 +1,7 @@
 //! Serves models: runs a predictor's graph, and shares calls among predictors.
 
 mod builtin;
-mod client;
+pub(crate) mod client;
 pub(crate) mod exchange;
 pub(crate) mod executor;
 mod headers;
@@ -9,8 +9,11 @@ pub(crate) mod link;
 mod logger;
 mod message;
 mod metrics;
+pub(crate) mod named;
+pub(crate) mod nonfinite;
 pub(crate) mod paths;
 pub mod pod;
+pub(crate) mod reply;
 pub(crate) mod rest;
 pub(crate) mod split;
 mod trace;
@@ -21,6 +24,7 @@ use prometheus_client::registry::Registry;
 
 pub use self::executor::Settings;
 use self::metrics::Metrics;
+pub use self::reply::Cors;
 pub use self::rest::prediction_path;
 use self::trace::Tracer;
 use crate::log::Log;

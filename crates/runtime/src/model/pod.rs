@@ -4,35 +4,34 @@ use std::sync::Arc;
 
 use candor_api::model::{Graph, Node, Share, Split};
 use candor_api::scaling::Routes;
-use http::{HeaderValue, Method, StatusCode, Version, header};
+use http::Version;
 use tokio::net::TcpListener;
 
 use super::exchange::Endpoint;
 use super::executor::Executor;
 use super::link::{Link, Sizes};
 use super::paths::split_prefix;
+use super::reply::{Cors, ReplyHeaders};
 use super::rest::{Rest, payload_limit};
 use super::split::{Branch, Splitter};
 use super::{Settings, Telemetry};
 use crate::grpc;
 pub use crate::linger::Serving;
-use crate::server::{Request, Responder, Response, plain};
-
-const USUAL_HEADERS: &str =
-    "Accept, Accept-Encoding, Authorization, Content-Length, Content-Type, X-CSRF-Token";
+use crate::server::{Request, Responder, Response};
 
 impl<S: Future<Output = ()>> Serving<S> {
     /// An error tells which setting is wrong.
     pub async fn execute(self, graph: &Graph) -> Result<(), String> {
         let sizes = Sizes { rest: payload_limit()?, grpc: graph.grpc_max_message_size };
         let reach = |node: &Node| match &node.address {
-            Some(address) => Link::to(address, graph.grpc_only, sizes),
+            Some(address) => Link::to(address, graph.calls_by_grpc(), sizes),
             None => Err(format!("unit {} has no address", node.name)),
         };
         let telemetry = Telemetry::traced(self.log.clone())?;
         let settings = Settings::read(|name| std::env::var(name).ok());
         let executor = Executor::new(graph, &settings, &telemetry, &reach)?;
-        self.serve(executor, telemetry, sizes).await
+        let headers = reply_headers(&graph.namespace, &graph.deployment)?;
+        self.serve(executor.replying_with(headers), telemetry, sizes).await
     }
 
     /// An error tells which setting is wrong.
@@ -47,7 +46,9 @@ impl<S: Future<Output = ()>> Serving<S> {
         let live = split.live.iter().map(branch).collect::<Result<_, String>>()?;
         let shadow = split.shadow.as_ref().map(branch).transpose()?;
         let telemetry = Telemetry::new(self.log.clone());
-        self.serve(Splitter::new(live, shadow, &telemetry.metrics), telemetry, sizes).await
+        let splitter = Splitter::new(live, shadow, &telemetry.metrics);
+        let headers = reply_headers(&split.namespace, &split.deployment)?;
+        self.serve(splitter.replying_with(headers), telemetry, sizes).await
     }
 
     async fn serve(
@@ -61,8 +62,6 @@ impl<S: Future<Output = ()>> Serving<S> {
             rest: Rest::new(sizes.rest),
             grpc: grpc::Front::new(sizes.grpc),
             telemetry,
-            allowed_origin: header_from("CORS_ALLOWED_ORIGINS", "*")?,
-            allowed_headers: header_from("CORS_ALLOWED_HEADERS", USUAL_HEADERS)?,
         });
         let ports = self.listeners.iter().flat_map(TcpListener::local_addr);
         let ports: Vec<_> = ports.map(|address| address.port().to_string()).collect();
@@ -73,9 +72,11 @@ impl<S: Future<Output = ()>> Serving<S> {
     }
 }
 
-fn header_from(variable: &str, default: &str) -> Result<HeaderValue, String> {
-    HeaderValue::from_str(std::env::var(variable).as_deref().unwrap_or(default))
-        .map_err(|_| format!("{variable} does not fit in a header; write it on one line"))
+/// As in Seldon, any page that can reach a cluster's model may read it, unless origins are named.
+fn reply_headers(namespace: &str, name: &str) -> Result<ReplyHeaders, String> {
+    let default = |name: &str| (name == "CORS_ALLOWED_ORIGINS").then(|| "*".to_owned());
+    let cors = Cors::read(|name| std::env::var(name).ok().or_else(|| default(name)))?;
+    ReplyHeaders::new(namespace, name, cors)
 }
 
 struct Front<E> {
@@ -83,8 +84,6 @@ struct Front<E> {
     rest: Rest,
     grpc: grpc::Front,
     telemetry: Telemetry,
-    allowed_origin: HeaderValue,
-    allowed_headers: HeaderValue,
 }
 
 impl<E: Endpoint> Responder for Front<E> {
@@ -99,17 +98,9 @@ impl<E: Endpoint> Responder for Front<E> {
         let path = request.uri().path();
         let route = split_prefix(path).map_or(path, |(_, _, route)| route);
         let skip = path.len() - route.len();
-        let is_from_browser = request.headers().contains_key(header::ORIGIN);
-        let mut response = match (request.method(), route) {
-            (&Method::OPTIONS, _) => plain(StatusCode::OK, ""),
-            (_, "/prometheus" | "/metrics") => self.telemetry.render(),
+        match route {
+            "/prometheus" | "/metrics" => self.telemetry.render(),
             _ => self.rest.respond(&self.endpoint, request, skip).await,
-        };
-        let headers = response.headers_mut();
-        if is_from_browser {
-            headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, self.allowed_origin.clone());
-            headers.insert(header::ACCESS_CONTROL_ALLOW_HEADERS, self.allowed_headers.clone());
         }
-        response
     }
 }

@@ -10,6 +10,7 @@ use super::exchange::{Answer, BodyHeaders, Endpoint, Exchange, Fault, Format, Op
 use super::headers::{PUID, puid};
 use super::message::answer_as_json;
 use super::paths::{self, Target};
+use super::reply::Asked;
 use crate::body::{BodyError, BodyLimit, Budget, discard};
 use crate::server::{Request, Response, plain};
 
@@ -50,14 +51,28 @@ impl Rest {
         request: Request,
         skip: usize,
     ) -> Response {
+        let path = request.uri().path().get(skip..).unwrap_or_default();
+        let asked = Asked::new(request.headers(), path);
+        let mut response = self.answer(endpoint, request, skip).await;
+        asked.finish(endpoint.reply_headers(), response.headers_mut());
+        response
+    }
+
+    async fn answer(&self, endpoint: &impl Endpoint, request: Request, skip: usize) -> Response {
         let (mut head, mut body) = request.into_parts();
+        if head.method == Method::OPTIONS {
+            discard(body);
+            return plain(StatusCode::OK, "");
+        }
         let path = head.uri.path().get(skip..).unwrap_or_default();
         let Some(Target { protocol, operation, model, version }) = paths::read(path) else {
             discard(body);
             return Box::pin(other_route(endpoint, path)).await;
         };
-        // The Python wrapper also takes a message in the query.
-        let query = head.uri.query().filter(|query| query.contains("json="));
+        // The Python wrapper also takes a message in the query. The rest of it may hold a
+        // gateway's key, and must reach no unit or logger.
+        let query =
+            head.uri.query().and_then(|it| it.split('&').find(|it| it.starts_with("json=")));
         if matches!(operation, Operation::Step(_)) && head.method != Method::POST && query.is_none()
         {
             discard(body);
@@ -153,6 +168,7 @@ fn response(Answer { mut headers, payload }: Answer) -> Response {
 fn refusal(protocol: Protocol, fault: Fault) -> Response {
     let payload = match (&fault.unit, &fault.reply) {
         (None, Some(reply)) => (**reply).clone(),
+        (_, Some(reply)) if fault.status.is_success() => (**reply).clone(),
         (_, reply) => {
             let theirs = reply.as_ref().and_then(|reply| {
                 let mut error: Value = serde_json::from_slice(&reply.bytes).ok()?;

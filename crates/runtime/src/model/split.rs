@@ -11,6 +11,7 @@ use tokio::sync::Semaphore;
 use super::exchange::{Answer, Endpoint, Exchange, Fault, Operation};
 use super::headers::puid;
 use super::metrics::{Metrics, Outcomes};
+use super::reply::ReplyHeaders;
 
 /// What the copies under way may hold between them, and the least that each counts for.
 const SHADOW_BYTES: usize = 64 << 20;
@@ -29,6 +30,7 @@ pub(crate) struct Splitter<E> {
     live: Vec<(Arc<E>, Counter)>,
     turns: Turns,
     shadow: Option<Shadow<E>>,
+    reply_headers: Option<ReplyHeaders>,
 }
 
 struct Shadow<E> {
@@ -76,7 +78,11 @@ impl<E: Endpoint> Splitter<E> {
             outcomes: of.shadow_calls(&name),
         });
         let live = live.into_iter().map(|it| (it.endpoint, of.split_calls(&it.name))).collect();
-        Self { live, turns: Turns::new(&weights), shadow }
+        Self { live, turns: Turns::new(&weights), shadow, reply_headers: None }
+    }
+
+    pub(crate) fn replying_with(self, headers: ReplyHeaders) -> Self {
+        Self { reply_headers: Some(headers), ..self }
     }
 }
 
@@ -101,6 +107,10 @@ impl<E: Endpoint> Endpoint for Splitter<E> {
             }
         }
         Err(Fault::new(StatusCode::SERVICE_UNAVAILABLE, "the model has no live predictor"))
+    }
+
+    fn reply_headers(&self) -> Option<&ReplyHeaders> {
+        self.reply_headers.as_ref()
     }
 }
 

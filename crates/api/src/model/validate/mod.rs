@@ -1,6 +1,7 @@
 //! The rules of a SeldonDeployment that go beyond types.
 
 mod ignored;
+mod ignored_units;
 mod pods;
 mod scaling;
 mod units;
@@ -60,6 +61,9 @@ impl Spec for SeldonDeploymentSpec {
             ignored::annotations(annotations, &"metadata".into(), problems);
         }
         scaling::check(self, metadata, problems);
+        if self.excess().is_none() {
+            ignored_units::warn(self, metadata, problems);
+        }
         // Mistakes in names would come back as clashes.
         if !problems.iter().any(Problem::is_error) {
             pods::check_clashes(self, metadata.name.as_deref().unwrap_or_default(), problems);

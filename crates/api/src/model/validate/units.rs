@@ -15,7 +15,7 @@ const TYPES: [&str; 6] =
 const METHODS: [&str; 5] =
     ["TRANSFORM_INPUT", "TRANSFORM_OUTPUT", "ROUTE", "AGGREGATE", "SEND_FEEDBACK"];
 const BUILT_INS: [&str; 4] = ["RANDOM_ABTEST", "AVERAGE_COMBINER", "SIMPLE_ROUTER", "SIMPLE_MODEL"];
-const SERVERS: [&str; 8] = [
+pub(super) const SERVERS: [&str; 8] = [
     "PYTHON_SERVER",
     "SKLEARN_SERVER",
     "XGBOOST_SERVER",
@@ -25,7 +25,7 @@ const SERVERS: [&str; 8] = [
     "TENSORFLOW_SERVER",
     "TRITON_SERVER",
 ];
-const WITHOUT_TENSORFLOW: [&str; 5] =
+pub(super) const WITHOUT_TENSORFLOW: [&str; 5] =
     ["PYTHON_SERVER", "SKLEARN_SERVER", "XGBOOST_SERVER", "MLFLOW_SERVER", "HUGGINGFACE_SERVER"];
 
 pub(super) fn depth(unit: &Unit) -> usize {

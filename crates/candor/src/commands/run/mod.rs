@@ -236,7 +236,7 @@ fn describe(plan: &Plan, address: SocketAddr) -> Vec<String> {
     lines.into_iter().map(|(name, way)| format!("function/{name}  {way}")).collect()
 }
 
-fn locate(Model { namespace, name, predictors }: &Model, address: SocketAddr) -> String {
+fn locate(Model { namespace, name, predictors, .. }: &Model, address: SocketAddr) -> String {
     let protocol = predictors.first().map(|it| it.graph.protocol).unwrap_or_default();
     let path = prediction_path(protocol);
     format!("seldondeployment/{name}  http://{address}/seldon/{namespace}/{name}{path}")

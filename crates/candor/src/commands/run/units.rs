@@ -9,14 +9,14 @@ use candor_api::Served;
 use candor_api::model::{self, Graph, ModelUri, Node, Provider, SeldonDeployment};
 use candor_manifest::is_ignored;
 use candor_runtime::local::{Files, Model, Predictor, Supply};
-use candor_runtime::model::Settings;
+use candor_runtime::model::{Cors, Settings};
 use k8s_openapi::api::core::v1::Container;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use walkdir::WalkDir;
 
 use super::environment::{Source, Sources};
-use super::watcher::is_log;
+use super::watcher::{is_log, is_python};
 
 const NATIVE_SERVERS: [&str; 3] = ["PYTHON_SERVER", "SKLEARN_SERVER", "XGBOOST_SERVER"];
 
@@ -102,11 +102,17 @@ impl<'a> Units<'a> {
     }
 
     fn model(&mut self, model: &SeldonDeployment, manifest: &Path) -> Model {
-        let split = model.split();
+        let (split, mut cors) = (model.split(), None);
         let predictors = model.spec.predictors.iter().map(|predictor| {
             let graph = model.graph(predictor);
             let context = Context { model, predictor, graph: &graph, manifest };
             let env = self.environment(model, &json!({"env": predictor.svc_orch_spec.env}));
+            // Only the manifest can open a model to web pages. As on a splitter, the first counts.
+            match Cors::read(|name| env.get(name).cloned()) {
+                Ok(read) => cors = cors.take().or(read),
+                Err(problem) => self.problems.push(problem),
+            }
+            self.warn_of_predictor(context, &env);
             let variable = |name: &str| env.get(name).cloned().or(std::env::var(name).ok());
             let units = graph.root.all().into_iter();
             let units = units.filter_map(|it| Some((it.name.clone(), self.supply(context, it)?)));
@@ -126,6 +132,7 @@ impl<'a> Units<'a> {
             namespace: model.namespace().unwrap_or("default").to_owned(),
             name: model.name().to_owned(),
             predictors: predictors.collect(),
+            cors,
         }
     }
 
@@ -139,10 +146,14 @@ impl<'a> Units<'a> {
         let names = [format!("{}/{}", predictor.name, node.name), node.name.clone()];
         let flag = names.iter().find_map(|name| self.flags.iter().rfind(|it| it.name == *name));
         self.names.extend(names);
+        let mut artifacts = None;
         let files = match flag.map(|flag| &flag.place) {
             Some(Place::Rest(authority)) => return Some(Supply::Rest(authority.clone())),
             Some(Place::Grpc(authority)) => return Some(Supply::Grpc(authority.clone())),
-            Some(Place::Python(file)) => Ok(self.here(file.clone())),
+            Some(Place::Python(file)) => {
+                artifacts = self.artifacts(context, node, file);
+                Ok(self.here(file.clone()))
+            }
             None if NATIVE_SERVERS.contains(&server) => self.stored(context, node),
             None => Err(format!("is {server}, which needs a cluster")),
         };
@@ -155,12 +166,82 @@ impl<'a> Units<'a> {
         });
         let mut env =
             self.environment(model, predictor.container(&node.name).unwrap_or(&json!({})));
-        for (name, value) in
-            [("SELDON_DEPLOYMENT_ID", &graph.deployment), ("PREDICTOR_ID", &graph.predictor)]
-        {
-            env.entry(name.to_owned()).or_insert_with(|| value.clone());
+        let unit = predictor.graph.all().into_iter().find(|unit| unit.name == node.name)?;
+        self.warn_of_unit(context, unit);
+        let parameters = (!unit.parameters.is_empty()).then(|| json!(unit.parameters).to_string());
+        for (name, value) in [
+            ("SELDON_DEPLOYMENT_ID", Some(graph.deployment.clone())),
+            ("PREDICTOR_ID", Some(graph.predictor.clone())),
+            ("PREDICTOR_LABELS", Some(predictor.labels_variable())),
+            ("PREDICTIVE_UNIT_PARAMETERS", parameters),
+        ] {
+            if let Some(value) = value {
+                env.entry(name.to_owned()).or_insert(value);
+            }
         }
-        Some(Supply::Native(files.ok()?, env.into_iter().collect()))
+        Some(Supply::Native { files: files.ok()?, artifacts, env: env.into_iter().collect() })
+    }
+
+    /// What a predictor's pods would have on a cluster.
+    fn warn_of_predictor(&mut self, context: Context, executor_env: &BTreeMap<String, String>) {
+        let Context { model, predictor, .. } = context;
+        let mut warn = |text: String| {
+            self.warnings.push(format!("seldondeployment/{} runs here {text}", model.name()));
+        };
+        if predictor.replicas.or(model.spec.replicas).is_some_and(|count| count > 1) {
+            warn("as one replica".to_owned());
+        }
+        let is_shared =
+            |name: &str| name.starts_with("OTEL_") || name == "CANDOR_MAX_PAYLOAD_BYTES";
+        for (name, value) in executor_env.iter().filter(|(name, _)| is_shared(name)) {
+            if std::env::var(name).as_ref() != Ok(value) {
+                warn(format!("without its {name}, which all models share here; export it"));
+            }
+        }
+    }
+
+    /// What the container of a unit that runs in our own worker would have on a cluster.
+    fn warn_of_unit(&mut self, Context { model, predictor, .. }: Context, unit: &model::Unit) {
+        let Some(container) = predictor.container(&unit.name) else { return };
+        let mut warn = |text: String| {
+            let (unit, model) = (&unit.name, model.name());
+            self.warnings.push(format!("unit {unit} of seldondeployment/{model} runs here {text}"));
+        };
+        let texts = |list: &str, key: &'static str| {
+            container[list].as_array().into_iter().flatten().filter_map(move |it| it[key].as_str())
+        };
+        for path in texts("volumeMounts", "mountPath") {
+            warn(format!("without its volume at {path}"));
+        }
+        // Of the others, the loader has said so.
+        if !model.is_native(predictor, unit) {
+            for name in texts("env", "name").filter(|name| model::is_ignored_natively(name)) {
+                warn(format!("on Candor's own server, where {name} has no effect"));
+            }
+        }
+    }
+
+    /// The `modelUri` of a unit that a Python file stands in for.
+    fn artifacts(&mut self, context: Context, node: &Node, file: &Path) -> Option<Files> {
+        node.model_uri.as_ref()?;
+        // A stand-in is often there to avoid the model, which may be large or out of reach.
+        let mut sources = with_neighbours(file).into_iter().flat_map(std::fs::read_to_string);
+        if !sources.any(|source| source.contains("model_uri")) {
+            return None;
+        }
+        let problem = match self.stored(context, node) {
+            Ok(Files::Here { path, .. }) if !path.exists() => {
+                format!("has no model at {}", path.display())
+            }
+            Ok(files) => return Some(files),
+            Err(problem) => problem,
+        };
+        self.warnings.push(format!(
+            "unit {} {problem}, so its model_uri is the folder of {}",
+            node.name,
+            file.display()
+        ));
+        None
     }
 
     /// What a unit's `modelUri` leads to.
@@ -192,17 +273,8 @@ impl<'a> Units<'a> {
         }
     }
 
-    /// A Python file is watched with its neighbours, which it may import.
     fn here(&mut self, path: PathBuf) -> Files {
-        let is_python = |path: &Path| path.extension().is_some_and(|ending| ending == "py");
-        let mut roots = vec![path.clone()];
-        if is_python(&path) {
-            let folder = Path::new(".").join(&path).with_file_name("");
-            roots.push(folder.join("requirements.txt"));
-            let neighbours = folder.read_dir().into_iter().flatten().flatten();
-            roots.extend(neighbours.map(|entry| entry.path()).filter(|it| is_python(it)));
-            roots.sort();
-        }
+        let roots = with_neighbours(&path);
         let manifests: Vec<_> =
             self.sources.0.iter().flat_map(|it| it.origin.canonicalize()).collect();
         let mut stamp = DefaultHasher::new();
@@ -237,4 +309,18 @@ impl<'a> Units<'a> {
         });
         self.sources.environment(&model.metadata, &container, warn).into_iter().collect()
     }
+}
+
+/// A file comes with its requirements, and a Python file with those that it may import.
+fn with_neighbours(path: &Path) -> Vec<PathBuf> {
+    let (mut roots, folder) = (vec![path.to_owned()], Path::new(".").join(path).with_file_name(""));
+    if is_python(path) || path.is_file() {
+        roots.push(folder.join("requirements.txt"));
+    }
+    if is_python(path) {
+        let neighbours = folder.read_dir().into_iter().flatten().flatten();
+        roots.extend(neighbours.map(|entry| entry.path()).filter(|it| is_python(it)));
+        roots.sort();
+    }
+    roots
 }

@@ -1,14 +1,18 @@
 //! Notices saves to the input.
 
+mod loads;
+
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use candor_manifest::Loaded;
 use notify::{Config, Event, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher as _};
 use tokio::sync::mpsc;
 use walkdir::WalkDir;
 
+use self::loads::{Loads, Verdict};
 use crate::output;
 
 /// Editors and checkouts write in bursts. A burst is over after this much quiet.
@@ -22,11 +26,15 @@ pub(super) struct Watcher {
     paths: Vec<PathBuf>,
     /// Those of the models that the input names.
     models: Vec<PathBuf>,
+    /// What else the input was made from.
+    dependencies: Vec<PathBuf>,
+    manifests: BTreeSet<PathBuf>,
     working_dir: Option<PathBuf>,
     roots: Roots,
     watching: Option<RecommendedWatcher>,
-    sender: mpsc::UnboundedSender<PathBuf>,
-    changes: mpsc::UnboundedReceiver<PathBuf>,
+    sender: mpsc::UnboundedSender<(PathBuf, Instant)>,
+    changes: mpsc::UnboundedReceiver<(PathBuf, Instant)>,
+    loads: Loads,
     /// The last file of the burst under way.
     latest: Option<PathBuf>,
     /// A root was itself removed or replaced, which ends the watch on it.
@@ -48,11 +56,14 @@ impl Watcher {
             // A path that cannot be found is the loader's to report.
             paths: watched.iter().filter_map(|path| std::path::absolute(path).ok()).collect(),
             models: Vec::new(),
+            dependencies: Vec::new(),
+            manifests: BTreeSet::new(),
             working_dir: std::env::current_dir().ok(),
             roots: Roots::new(),
             watching: None,
             sender,
             changes,
+            loads: Loads::default(),
             latest: None,
             is_stale: false,
         };
@@ -60,21 +71,39 @@ impl Watcher {
         watcher
     }
 
-    /// Watches these too, in place of the last ones, if the input can be read again.
-    pub(super) fn watch_models(&mut self, paths: &[PathBuf]) {
+    /// Watches what this load reads in place of what the last did, if the input can be read again.
+    pub(super) fn begin_load(&mut self, input: &Loaded, models: &[PathBuf]) {
+        self.loads.begin();
         if !self.paths.is_empty() {
-            self.models = paths.iter().flat_map(std::path::absolute).collect();
+            self.models = models.iter().flat_map(std::path::absolute).collect();
+            self.dependencies = input.dependencies.iter().flat_map(std::path::absolute).collect();
+            self.manifests =
+                input.documents.iter().flat_map(|it| it.origin.canonicalize()).collect();
             self.renew();
         }
+    }
+
+    /// The load has ended, well or not.
+    pub(super) fn end_load(&mut self) {
+        // Its last writes may not have been reported yet.
+        let reason_to_repeat = self.loads.end(Instant::now() + QUIET);
+        self.latest = self.latest.take().or(reason_to_repeat);
     }
 
     /// Waits for a burst of changes, and returns the last file in it. Cancelling loses none.
     pub(super) async fn changed(&mut self) -> PathBuf {
         loop {
             let limit = if self.latest.is_some() { QUIET } else { Duration::MAX };
-            if let Ok(Some(file)) = tokio::time::timeout(limit, self.changes.recv()).await {
+            if let Ok(Some((file, at))) = tokio::time::timeout(limit, self.changes.recv()).await {
                 self.is_stale |= leads_to_root(&file, &self.roots);
-                self.latest = Some(file);
+                match self.loads.judge(&file, at, self.may_be_output(&file)) {
+                    Verdict::Reload => self.latest = Some(file),
+                    Verdict::Wait => {}
+                    Verdict::Explain => output::warning(format!(
+                        "{} changes whenever the model loads, so it is not loaded again for that; if the change was yours, save the file once more",
+                        file.display()
+                    )),
+                }
             } else if let Some(file) = self.latest.take() {
                 self.renew();
                 return file;
@@ -82,9 +111,20 @@ impl Watcher {
         }
     }
 
+    /// Whether the file is among a model's, and is none of those that only people write.
+    fn may_be_output(&self, file: &Path) -> bool {
+        let is_within = |root: &PathBuf| {
+            file.starts_with(root) || root.canonicalize().is_ok_and(|root| file.starts_with(root))
+        };
+        let is_source =
+            is_python(file) || file.ends_with("requirements.txt") || self.manifests.contains(file);
+        !is_source && self.models.iter().any(is_within)
+    }
+
     /// Watches afresh, if the roots are no longer those that are watched.
     fn renew(&mut self) {
-        let roots = self.paths.iter().chain(&self.models).flat_map(|path| roots(path)).collect();
+        let paths = self.paths.iter().chain(&self.models).chain(&self.dependencies);
+        let roots = paths.flat_map(|path| roots(path)).collect();
         if !std::mem::take(&mut self.is_stale) && roots == self.roots {
             return;
         }
@@ -131,14 +171,14 @@ fn linked_files(root: &Path) -> impl Iterator<Item = PathBuf> {
 
 fn watch(
     roots: &Roots,
-    changes: mpsc::UnboundedSender<PathBuf>,
+    changes: mpsc::UnboundedSender<(PathBuf, Instant)>,
 ) -> notify::Result<RecommendedWatcher> {
     let relevant_roots = roots.clone();
     let forward = move |event: notify::Result<Event>| match event {
         Ok(event) => {
             for file in event.paths.into_iter().filter(|file| is_input(file, &relevant_roots)) {
                 // Nobody listens any more once the command is ending.
-                _ = changes.send(file);
+                _ = changes.send((file, Instant::now()));
             }
         }
         Err(error) => output::warning(format!("a save may go unnoticed: {error}")),
@@ -180,6 +220,10 @@ fn is_input(file: &Path, roots: &Roots) -> bool {
     let mut relative = roots.iter().filter_map(|root| file.strip_prefix(root).ok());
     let is_within = relative.any(|path| !candor_manifest::is_ignored(path));
     (is_within || leads_to_root(file, roots)) && !is_log(file)
+}
+
+pub(super) fn is_python(file: &Path) -> bool {
+    file.extension().is_some_and(|ending| ending == "py")
 }
 
 /// A reload writes to the log, so a log kept in the project would reload it for ever.

@@ -1,5 +1,7 @@
 //! Models, with units on loopback and in Python files.
 
+mod parity;
+
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::Command;
@@ -52,6 +54,8 @@ impl Peer {
             "bad" => {
                 Some(("400 Bad", json!({"status": {"info": "no", "reason": "R"}}).to_string()))
             }
+            "later" => Some(("202 Accepted", json!({"error": "none"}).to_string())),
+            "open" => Some(("200 OK\r\nAccess-Control-Allow-Origin: *", body.to_owned())),
             "close" => Some(("200 OK\r\nConnection: close", body.to_owned())),
             _ => Some(("200 OK", body.to_owned())),
         })

@@ -90,7 +90,9 @@ impl Place<'_> {
 
     fn add_native(&self, container: &mut Value, needs: &mut Needs) {
         let (world, protocol) = (self.world, json!(self.graph.protocol));
-        let node = Node { children: Vec::new(), ..self.node.clone() };
+        // The model's code has no use for these addresses, which may hold credentials.
+        let node =
+            Node { children: Vec::new(), logger: None, model_uri: None, ..self.node.clone() };
         let own = [
             literal_variable("CANDOR_UNIT", &json!(node).to_string()),
             literal_variable("CANDOR_PROTOCOL", text(&protocol, "")),

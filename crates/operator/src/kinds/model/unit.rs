@@ -91,7 +91,6 @@ impl Place<'_> {
 
     fn variables(&self, image: &str, parameters: &[Value]) -> Vec<Value> {
         let ContainerLayout { http_port, grpc_port, metrics_port, .. } = self.container;
-        let labels = merged(json!(self.predictor.labels), json!({"version": self.graph.version}));
         let shared = [
             ("HTTP_SERVICE_PORT", "HTTP_PORT", http_port.to_string()),
             ("GRPC_SERVICE_PORT", "GRPC_PORT", grpc_port.to_string()),
@@ -111,7 +110,7 @@ impl Place<'_> {
                 (!parameters.is_empty()).then(|| json!(parameters).to_string()),
             ),
             ("PREDICTOR_ID", Some(self.predictor.name.clone())),
-            ("PREDICTOR_LABELS", Some(labels.to_string())),
+            ("PREDICTOR_LABELS", Some(self.predictor.labels_variable())),
             ("SELDON_DEPLOYMENT_ID", Some(self.model.name().to_owned())),
             ("SELDON_EXECUTOR_ENABLED", Some("true".to_owned())),
             ("MLSERVER_MODEL_URI", self.node.model_uri.as_ref().map(|_| MODELS.to_owned())),
@@ -167,12 +166,11 @@ impl Place<'_> {
         let (source, mut seen_as) = (self.name_for("source"), uri.clone());
         if let Some(rest) = uri.strip_prefix("pvc://") {
             let (claim, path) = rest.split_once('/').unwrap_or((rest, ""));
-            mount(
-                &mut init,
-                "/mnt/pvc",
-                json!({"name": source, "persistentVolumeClaim": {"claimName": claim, "readOnly": true}}),
-                needs,
-            );
+            let volume = json!({"name": source, "persistentVolumeClaim": {"claimName": claim, "readOnly": true}});
+            // Seldon shows the claim to the model too, as an initializer may only link to it.
+            for container in [&mut init, &mut *reader] {
+                mount(container, "/mnt/pvc", volume.clone(), needs);
+            }
             seen_as = format!("/mnt/pvc/{path}");
         } else if let Some(config_map) = uri.strip_prefix("configmap://") {
             mount(

@@ -45,17 +45,21 @@ impl<E: Endpoint> Executor<E> {
     /// model inside the units.
     fn named(&self, exchange: &Exchange) -> Result<&Unit<E>, Fault> {
         let (name, units) = (exchange.model.as_deref().unwrap_or_default(), self.root.all());
-        match units.iter().find(|unit| unit.name == name) {
-            Some(unit) => Ok(unit),
+        let unit = match units.iter().find(|unit| unit.name == name) {
+            Some(unit) => unit,
             None if exchange.protocol != Protocol::Seldon || name.is_empty() || self.owns(name) => {
-                Ok(self.root.entrance())
+                self.root.entrance()
             }
             None => {
                 let names: Vec<_> = units.iter().map(|unit| &*unit.name).collect();
                 let text = format!("the graph has no unit {name}, only {}", names.join(", "));
-                Err(Fault::new(StatusCode::NOT_FOUND, text))
+                return Err(Fault::new(StatusCode::NOT_FOUND, text));
             }
+        };
+        if let Worker::Builtin(_) = unit.worker {
+            self.check_name(unit, exchange)?;
         }
+        Ok(unit)
     }
 
     pub(super) async fn status(&self, exchange: Exchange) -> Result<Answer, Fault> {

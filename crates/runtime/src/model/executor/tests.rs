@@ -14,6 +14,7 @@ use tokio::sync::Barrier;
 use super::{Executor, Settings};
 use crate::log::Log;
 use crate::model::exchange::{Answer, Endpoint, Exchange, Fault, Operation, Payload};
+use crate::model::named::Named;
 use crate::model::split::{Branch, Splitter};
 use crate::model::{Telemetry, builtin, message};
 
@@ -31,10 +32,11 @@ impl Endpoint for Fake {
     async fn answer(&self, exchange: Exchange) -> Result<Answer, Fault> {
         let (name, body) = (&self.node.name, String::from_utf8_lossy(&exchange.payload.bytes));
         let step = format!("{:?}", exchange.operation).replace("Step(", "").replace(')', "");
-        let model = exchange.model.map(|model| format!("@{model}")).unwrap_or_default();
+        let model = exchange.model.as_ref().map(|model| format!("@{model}")).unwrap_or_default();
         self.calls.lock().unwrap().push(format!("{name} {step}{model} {body}"));
         match name.as_str() {
             "down" => return Err(Fault::unsent("refused")),
+            "strict" if model != "@strict" => return Err(Fault::new(StatusCode::NOT_FOUND, "no")),
             "hangs" => std::future::pending().await,
             "meets" => _ = self.meeting.wait().await,
             _ => {}
@@ -182,7 +184,7 @@ async fn answers_become_requests_and_units_get_their_own_names() {
             Protocol::V2,
             Some("d"),
             json!({"inputs": [1]}),
-            r#"a Predict@a x; b Predict@b {"inputs":[1]} => "b""#,
+            r#"a Predict@d x; b Predict@d {"inputs":[1]} => "b""#,
         ),
         (
             Protocol::Tensorflow,
@@ -313,21 +315,57 @@ fn an_average_keeps_the_meta_of_every_child() {
 }
 
 #[test]
-fn a_number_that_json_lacks_is_named() {
-    for (number, cause) in [
-        ("NaN", "it holds NaN"),
-        ("Infinity", "it holds Infinity"),
-        ("-Infinity", "it holds Infinity"),
-        ("None", "expected value"),
+fn nan_passes_through_the_steps_that_read_an_answer() {
+    let answer = || Payload::json(r#"{"outputs":[NaN,-Infinity,"NaN"]}"#);
+    let written = |payload: Result<Payload, Fault>| text(payload.map(Answer::from));
+    let chained = written(message::chain(Protocol::V2, answer()));
+    assert_eq!(chained, r#"{"inputs":[NaN,-Infinity,"NaN"]}"#);
+    let routed = written(message::with_routing(answer(), &message::Routing::new()));
+    assert_eq!(routed, r#"{"meta":{"routing":{}},"outputs":[NaN,-Infinity,"NaN"]}"#);
+
+    let mean = |protocol, list: &'static str| {
+        let answers = message::read_answer(protocol, message::PREDICT, Payload::json(list));
+        written(builtin::average(protocol, answers.unwrap()).map(|mean| Payload::from(&mean)))
+    };
+    let seldon = r#"[{"data":{"ndarray":[NaN,1,1]}},{"data":{"ndarray":[1,Infinity,2]}}]"#;
+    assert_eq!(mean(Protocol::Seldon, seldon), r#"{"data":{"ndarray":[NaN,Infinity,1.5]}}"#);
+    let v2 =
+        r#"[{"outputs":[{"shape":[2],"data":[null,1]}]},{"outputs":[{"shape":[2],"data":[1,2]}]}]"#;
+    assert!(mean(Protocol::V2, v2).contains("[null,1.5]"));
+    let swapped = r#"[{"data":{"names":["a","b"],"ndarray":[1,2]}},{"data":{"names":["b","a"],"ndarray":[2,1]}}]"#;
+    assert!(mean(Protocol::Seldon, swapped).contains("in another order"));
+}
+
+#[tokio::test]
+async fn the_resources_name_is_passed_on_before_the_units_is_tried() {
+    let simple = || Node { provider: Provider::SimpleModel, ..model("s") };
+    for (root, name, expected) in [
+        (model("a"), "d", r#"a Predict@d x => "a""#),
+        (model("strict"), "d", r#"strict Predict@d x; strict Predict@strict x => "strict""#),
+        (model("strict"), "other", "strict Predict@other x => 404 unit strict: no"),
+        (model("down"), "d", "down Predict@d x => 503 unit down: refused"),
+        (simple(), "other", " => 404 unit s: there is no model other; use one of s"),
     ] {
-        let answer = || Payload::json(format!("{{\"NaN\": 1,\n\"outputs\": [1, {number}]}}"));
-        for fault in [
-            message::chain(Protocol::V2, answer()).err(),
-            message::with_routing(answer(), &message::Routing::new()).err(),
-            message::read_answer::<Value>(Protocol::Seldon, message::PREDICT, answer()).err(),
-        ] {
-            let fault = fault.unwrap();
-            assert!(fault.status == 502 && fault.message.contains(cause), "{fault}");
+        let call = Exchange { model: Some(name.into()), ..predict(Protocol::V2, "x") };
+        assert_eq!(Bench::new().run(root, call).await, expected);
+    }
+}
+
+#[tokio::test]
+async fn our_own_models_answer_only_to_their_names_and_versions() {
+    let node = saying(json!({"name": "iris", "versions": ["7"]}), model("a"));
+    let named = Named::new(Arc::new(Bench::new().fake(&node)), vec!["a".into()]);
+    for (name, version, refusal) in [
+        ("a", None, None),
+        ("a", Some("v1"), None),
+        ("iris", Some("7"), None),
+        ("b", None, Some("there is no model b; use one of a, iris")),
+        ("a", Some("8"), Some("there is no version 8; use one of 7, v1")),
+    ] {
+        for operation in [Operation::Ready, Operation::Metadata, Operation::Step(Predict)] {
+            let (model, version) = (Some(name.into()), version.map(Into::into));
+            let call = Exchange { model, version, ..exchange(Protocol::V2, operation, "") };
+            assert_eq!(named.answer(call).await.err().map(|it| it.message).as_deref(), refusal);
         }
     }
 }

@@ -156,6 +156,7 @@ impl<'a, E: Endpoint> Walk<'a, E> {
         let (protocol, operation) = (self.call.protocol, Operation::Step(step));
         let message = match (&unit.worker, step) {
             (Worker::Builtin(Builtin::SimpleModel), UnitStep::Predict) => {
+                self.executor.check_name(unit, &self.call)?;
                 Payload::from(&builtin::simple_prediction(protocol, &unit.name)).into()
             }
             (Worker::Builtin(Builtin::AverageCombiner), UnitStep::Aggregate) => {

@@ -98,6 +98,11 @@ impl FromStr for Runtime {
             "" | "node" => return Err(malformed()),
             other => return Err(RuntimeError::Language(other.to_owned())),
         };
+        // Kubeless's `nodejs_distroless8` is the same contract in a smaller image.
+        let version = match language {
+            Language::Node => version.strip_prefix("_distroless").unwrap_or(version),
+            Language::Python => version,
+        };
         let number = |digits: &str| {
             digits
                 .parse::<u32>()

@@ -141,4 +141,23 @@ class Channel {
   }
 }
 
-module.exports = { Channel, JSON_BODY: 1, MULTIPART_BODY: 2, EVENT_HEADERS: 4, NOTHING };
+/**
+ * One of a call's headers, with repeated values joined.
+ * @param {Call} call
+ * @param {string} name In lower case.
+ * @returns {string | undefined}
+ */
+function header({ batch, head, body }, name) {
+  const [, ...rests] = batch.toString("latin1", head, body).split(`\n${name}:`);
+  return rests.length > 0 ? rests.map((rest) => rest.split("\n", 1)[0]).join(", ") : undefined;
+}
+
+module.exports = {
+  Channel,
+  header,
+  JSON_BODY: 1,
+  MULTIPART_BODY: 2,
+  EVENT_HEADERS: 4,
+  ENCODED_BODY: 8,
+  NOTHING,
+};

@@ -1,13 +1,15 @@
 // Kubeless's handler contract: a call becomes an event, and a return value a reply.
 "use strict";
 
-const { Channel, EVENT_HEADERS, JSON_BODY, MULTIPART_BODY, NOTHING } = require("./channel.cjs");
+const { BodyError, inflateBody, readData } = require("./body.cjs");
+const { Channel, EVENT_HEADERS, header } = require("./channel.cjs");
+const { Exchange, LATE_HINT } = require("./exchange.cjs");
 const { describe, load } = require("./loader.cjs");
 
 /** @typedef {import("./channel.cjs").Call} Call */
+/** @typedef {(event: object, context: object) => any} Handler */
 
-const JSON_HEAD = Buffer.from("content-type:application/json; charset=utf-8");
-const TEXT_HEAD = Buffer.from("content-type:text/plain");
+const TEXT_HEAD = Buffer.from("content-type:text/plain; charset=utf-8");
 const {
   MOD_NAME = "",
   FUNC_HANDLER = "",
@@ -23,124 +25,61 @@ const context = {
 };
 const channel = new Channel();
 
-/** `event.extensions`. Most handlers never look, so both sides are built on demand. */
-class Extensions {
-  #call;
-  #answered = false;
-  /** @type {import("./request.cjs").Request | undefined} */
-  #request;
-  /** @type {import("./response.cjs").Response | undefined} */
-  #response;
-
-  /** @param {Call} call */
-  constructor(call) {
-    this.#call = call;
-  }
-
-  get request() {
-    if (!this.#request) {
-      const { Request } = require("./request.cjs");
-      const { batch, head, body, end } = this.#call;
-      this.#request = new Request(batch.toString("latin1", head, body), batch.subarray(body, end));
-    }
-    return this.#request;
-  }
-
-  get response() {
-    if (!this.#response) {
-      const { Response } = require("./response.cjs");
-      this.#response = new Response((...reply) => this.#reply(...reply));
-      this.#response.on("error", (error) => Extensions.fail(this, error));
-    }
-    return this.#response;
-  }
-
-  /**
-   * @param {Extensions} call
-   * @param {unknown} result
-   */
-  static finish(call, result) {
-    const response = call.#response;
-    if (response?.writableEnded) return;
-    const body = typeof result === "string" ? result : (JSON.stringify(result) ?? "");
-    if (!response) call.#reply(200, typeof result === "object" ? JSON_HEAD : NOTHING, body);
-    else if (typeof result === "object") response.json(result);
-    else response.end(body);
-  }
-
-  /**
-   * @param {Extensions} call
-   * @param {unknown} error
-   */
-  static fail(call, error) {
-    console.error(describe(error));
-    if (!call.#answered) channel.raised(call.#call.id);
-    call.#answered = true;
-  }
-
-  /**
-   * @param {number} status
-   * @param {Buffer} head
-   * @param {string | Buffer} body
-   */
-  #reply(status, head, body) {
-    if (!this.#answered) channel.reply(this.#call.id, status, head, body);
-    this.#answered = true;
-  }
-}
-
 /**
- * @param {Call} call
- * @returns {unknown}
- */
-function readData({ flags, batch, body, end }) {
-  if (body === end || flags & MULTIPART_BODY) return {};
-  const text = batch.toString("utf8", body, end);
-  if (!(flags & JSON_BODY)) return text;
-  return JSON.parse(text.startsWith("\ufeff") ? text.slice(1) : text);
-}
-
-/**
- * @param {(event: object, context: object) => any} handler
+ * @param {Handler} handler
  * @param {Call} call
  */
 function answer(handler, call) {
-  let data;
+  let inflated, data;
   try {
-    data = readData(call);
+    inflated = inflateBody(call);
+    data = readData(call, inflated);
   } catch (error) {
-    channel.reply(call.id, 400, TEXT_HEAD, `The body is declared as JSON, but is not: ${error}\n`);
-    return;
+    if (!(error instanceof BodyError)) return new Exchange(channel, call).fail(error);
+    return channel.reply(call.id, error.status, TEXT_HEAD, `${error.message}\n`);
   }
-  const extensions = new Extensions(call);
-  const request = call.flags & EVENT_HEADERS ? extensions.request : undefined;
+  const exchange = new Exchange(channel, call, inflated);
+  const described = call.flags & EVENT_HEADERS;
   const event = {
-    "event-type": request?.get("event-type"),
-    "event-id": request?.get("event-id"),
-    "event-time": request?.get("event-time"),
-    "event-namespace": request?.get("event-namespace"),
+    "event-type": described ? header(call, "event-type") : undefined,
+    "event-id": described ? header(call, "event-id") : undefined,
+    "event-time": described ? header(call, "event-time") : undefined,
+    "event-namespace": described ? header(call, "event-namespace") : undefined,
     data,
-    extensions,
+    extensions: exchange.extensions(),
   };
   try {
     const result = handler(event, context);
-    if (typeof result?.then === "function") void finishLater(extensions, result);
-    else Extensions.finish(extensions, result);
+    if (typeof result?.then === "function") void finishLater(exchange, result);
+    else exchange.finish(result);
   } catch (error) {
-    Extensions.fail(extensions, error);
+    exchange.fail(error);
   }
 }
 
 /**
- * @param {Extensions} extensions
+ * @param {Exchange} exchange
  * @param {PromiseLike<unknown>} result
  */
-async function finishLater(extensions, result) {
+async function finishLater(exchange, result) {
   try {
-    Extensions.finish(extensions, await result);
+    exchange.finish(await result);
   } catch (error) {
-    Extensions.fail(extensions, error);
+    exchange.fail(error);
   }
+}
+
+/** @param {Handler} handler */
+function serve(handler) {
+  // Loading Express within a call would hold up the calls behind it, and so start a spare worker.
+  if (String(handler).includes("extensions")) require("./express.cjs");
+  channel.listen((call) => answer(handler, call));
+}
+
+// Node would queue what a pipe does not take at once, without bound, and lose it at a stop. The
+// streams share one pipe and opening either unblocks it, so both are opened first.
+for (const stream of [process.stdout, process.stderr]) {
+  Reflect.get(stream, "_handle")?.setBlocking(true);
 }
 
 // Kubeless's versions of Node only warned of these, and other calls share this process.
@@ -149,10 +88,9 @@ process.on("unhandledRejection", (error) =>
 );
 process.on("uncaughtException", (error) => {
   console.error(describe(error));
-  process.exit(1);
+  // A second answer to one call is no reason to fail the others.
+  if (Object(error).code !== "ERR_HTTP_HEADERS_SENT") process.exit(1);
+  console.error(LATE_HINT);
 });
 
-load(MOD_NAME, FUNC_HANDLER).then(
-  (handler) => channel.listen((call) => answer(handler, call)),
-  (error) => channel.loadFailed(describe(error)),
-);
+load(MOD_NAME, FUNC_HANDLER).then(serve, (error) => channel.loadFailed(describe(error)));

@@ -1,0 +1,4 @@
+service: peer
+provider: {name: kubeless, runtime: nodejs}
+functions:
+  f: {handler: handler.main, timeout: 60}

@@ -180,6 +180,8 @@ impl std::fmt::Display for Installer {
 pub(crate) struct Diagnosis {
     /// Why the install failed.
     pub(crate) cause: Cause,
+    /// The package at fault. pip's decisive line names it, but npm's is a bare code.
+    pub(crate) package: Option<String>,
     /// The installer's decisive lines, already passed through [`redact`].
     pub(crate) lines: Vec<String>,
 }
@@ -197,6 +199,7 @@ pub(crate) fn diagnose(output: &str) -> Diagnosis {
         .map(|(cause, _)| *cause)
         .find(|cause| signs.contains(&Some(*cause)))
         .unwrap_or(Cause::Unknown);
+    let package = lines.iter().rev().find_map(|line| npm_package(line, cause)).map(|p| redact(&p));
     let mut matching = (0..lines.len()).filter(|&at| signs[at] == Some(cause));
     let decisive = match cause {
         // The explanation is the free text that follows the sign.
@@ -211,7 +214,35 @@ pub(crate) fn diagnose(output: &str) -> Diagnosis {
         // Retries repeat themselves.
         _ => Vec::from_iter(matching.next_back().map(|at| lines[at])),
     };
-    Diagnosis { cause, lines: decisive.into_iter().map(redact).collect() }
+    Diagnosis { cause, package, lines: decisive.into_iter().map(redact).collect() }
+}
+
+/// The package that a line of npm's blames for this cause.
+fn npm_package(line: &str, cause: Cause) -> Option<String> {
+    let line = line.strip_prefix("npm ")?;
+    let word_after = |mark| line.split_once(mark)?.1.split_whitespace().next();
+    let package = match cause {
+        Cause::Build => word_after(" path ").and(line.rsplit_once("/node_modules/"))?.1,
+        Cause::NotFound | Cause::Auth => {
+            if let Some(wanted) = line.split_once("No matching version found for ") {
+                return Some(wanted.1.trim_end_matches('.').into());
+            }
+            let url = [" - GET ", " GET 401 ", " GET 403 "].into_iter().find_map(word_after)?;
+            return package_at(url);
+        }
+        _ => word_after(" ls-remote ")?,
+    };
+    Some(package.into())
+}
+
+/// A registry has a package at `/NAME`, and its archives at `/NAME/-/FILE`.
+fn package_at(url: &str) -> Option<String> {
+    let address = url.split('?').next()?.split("/-/").next()?.replace("%2f", "/");
+    let (above, name) = address.rsplit_once('/')?;
+    Some(match above.rsplit_once("/@") {
+        Some((_, scope)) if !scope.contains('/') => format!("@{scope}/{name}"),
+        _ => name.into(),
+    })
 }
 
 /// Whether the line shows that a package or its description has arrived.
@@ -224,9 +255,17 @@ pub(crate) fn is_download(line: &str) -> bool {
 fn is_noise(line: &str) -> bool {
     let text = line.trim().trim_start_matches("npm error").trim_start_matches("npm ERR!").trim();
     text.is_empty()
-        || ["note: This ", "hint: See above", "[notice]", "npm notice", "A complete log of"]
-            .iter()
-            .any(|start| text.starts_with(start))
+        || [
+            "note: This ",
+            "hint: See above",
+            "[notice]",
+            "npm notice",
+            "npm warn",
+            "npm WARN",
+            "A complete log of",
+        ]
+        .iter()
+        .any(|start| text.starts_with(start))
 }
 
 /// Makes a line safe to show: no URL credentials or queries, no control characters, not too long.
@@ -283,7 +322,7 @@ mod tests {
             let line = format!("{retry} {detail}");
             assert_eq!(
                 diagnose(&format!("{line}\n{LAST}")),
-                Diagnosis { cause, lines: vec![line] }
+                Diagnosis { cause, package: None, lines: vec![line] }
             );
         }
     }
@@ -312,6 +351,28 @@ mod tests {
             ("", Cause::Unknown),
         ] {
             assert_eq!(diagnose(output).cause, cause, "{output}");
+        }
+    }
+
+    #[test]
+    fn npm_failures_name_the_package() {
+        for (output, package) in [
+            ("npm error 404 Not Found - GET https://a.example/@x%2fy - Not found", Some("@x/y")),
+            ("npm error 404 Not Found - GET https://a.example/n/@x/y/-/y-1.tgz?k=1", Some("@x/y")),
+            ("npm http fetch GET 401 https://a.example/y 2ms\nnpm ERR! code E401", Some("y")),
+            ("npm error notarget No matching version found for y@^9.1.", Some("y@^9.1")),
+            (
+                "npm error path /a b/node_modules/x/node_modules/y\nnpm error command failed",
+                Some("y"),
+            ),
+            ("npm error path /source\nnpm error command failed", None),
+            (
+                "npm error command git ls-remote https://t@a.example/y",
+                Some("https://***@a.example/y"),
+            ),
+            ("npm warn old lockfile 404 Not Found - GET https://a.example/y\nKilled", None),
+        ] {
+            assert_eq!(diagnose(output).package.as_deref(), package, "{output}");
         }
     }
 

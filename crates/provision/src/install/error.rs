@@ -13,8 +13,9 @@ pub struct InstallError(#[from] Failure);
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Failure {
     #[error(
-        "cannot install {subject}, because {}\n{}  hint: {}",
+        "cannot install {subject}, because {}{}\n{}  hint: {}",
         diagnosis.cause.summary(),
+        diagnosis.package.as_ref().map(|name| format!(" ({name})")).unwrap_or_default(),
         diagnosis.lines.iter().map(|line| format!("  {installer}: {line}\n")).collect::<String>(),
         diagnosis.cause.hint(*installer)
     )]

@@ -1,6 +1,6 @@
 //! The local files that an install reads.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
@@ -16,16 +16,19 @@ const GENERATED: &[&str] = &["node_modules", "__pycache__", ".git"];
 
 /// Files that go into an entry's key. Those in the code folder are also copied to the entry, so
 /// that a build never writes to the code and a result never points back into it.
+#[derive(Clone, Default)]
 pub(super) struct Inputs {
     code_dir: PathBuf,
     files: BTreeSet<PathBuf>,
     /// The text of those that list packages or settings.
     lists: Vec<String>,
+    /// What the installer is to find in some of the copies. The key has the originals.
+    rewritten: BTreeMap<PathBuf, String>,
 }
 
 impl Inputs {
     pub(super) fn new(code_dir: &Path) -> Self {
-        Self { code_dir: normalize(code_dir), files: BTreeSet::new(), lists: Vec::new() }
+        Self { code_dir: normalize(code_dir), ..Self::default() }
     }
 
     /// Adds a file that lists packages or settings, and so may hold credentials.
@@ -55,6 +58,21 @@ impl Inputs {
         Ok(())
     }
 
+    /// Changes the copy of each file whose path within the code `applies` accepts.
+    pub(super) fn rewrite(
+        &mut self,
+        applies: impl Fn(&Path) -> bool,
+        change: impl Fn(&str) -> Option<String>,
+    ) -> Result<(), InstallError> {
+        for file in &self.files {
+            if file.strip_prefix(&self.code_dir).is_ok_and(&applies) {
+                let text = self.rewritten.get(file).cloned().or(read_text(file)?);
+                self.rewritten.extend(text.and_then(|text| Some((file.clone(), change(&text)?))));
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn add_to(&self, key: &mut Key) -> Result<(), InstallError> {
         for file in &self.files {
             let name = file.strip_prefix(&self.code_dir).unwrap_or(file);
@@ -68,7 +86,10 @@ impl Inputs {
             let Ok(name) = file.strip_prefix(&self.code_dir) else { continue };
             let copy = folder.join(name);
             fs::create_dir_all(copy.parent().unwrap_or(folder)).map_err(io("create", &copy))?;
-            fs::copy(file, &copy).map_err(io("copy a file to", &copy))?;
+            match self.rewritten.get(file) {
+                Some(text) => fs::write(&copy, text).map_err(io("write", &copy))?,
+                None => _ = fs::copy(file, &copy).map_err(io("copy a file to", &copy))?,
+            }
         }
         Ok(())
     }
@@ -76,9 +97,10 @@ impl Inputs {
     /// Whether `file` is still as [`Self::copy_to`] left it in `folder`.
     pub(super) fn is_unchanged_copy(&self, folder: &Path, file: &Path) -> io::Result<bool> {
         match file.strip_prefix(folder).map(|name| self.code_dir.join(name)) {
-            Ok(original) if self.files.contains(&original) => {
-                Ok(fs::read(original)? == fs::read(file)?)
-            }
+            Ok(original) if self.files.contains(&original) => match self.rewritten.get(&original) {
+                Some(text) => Ok(text.as_bytes() == fs::read(file)?),
+                None => Ok(fs::read(original)? == fs::read(file)?),
+            },
             _ => Ok(false),
         }
     }

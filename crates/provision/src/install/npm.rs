@@ -1,25 +1,32 @@
 //! Node's dependencies: `package.json`, installed in the cache and linked into the code.
 
+mod production;
+
 use std::collections::{BTreeMap, HashSet};
 use std::os::unix::fs::symlink;
 use std::path::{Component, Path};
 use std::{env, fs};
 
-use serde::Deserialize;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use tokio::process::Command;
 
+use self::production::PREPARE_SCRIPTS;
 use super::Job;
 use super::entry::{Recipe, ensure};
 use super::error::{Failure, InstallError, io};
 use super::inputs::{Inputs, normalize, read_text};
-use crate::blocking;
-use crate::diagnosis::Installer;
+use crate::diagnosis::{Cause, Installer};
+use crate::{Notice, blocking};
 
 pub(super) const FILE: &str = "package.json";
 
-const LOCK_FILES: &[&str] = &["package-lock.json", "npm-shrinkwrap.json", "yarn.lock"];
-const INSTALL_SCRIPTS: &[&str] = &["preinstall", "install", "postinstall", "prepublish", "prepare"];
+const LOCK_FILES: &[&str] = &["package-lock.json", "npm-shrinkwrap.json"];
+const YARN_LOCK: &str = "yarn.lock";
+const INSTALL_SCRIPTS: &[&str] = &["preinstall", "install", "postinstall"];
+/// npm 6 did not install peers, and its Node was the one that `engines` of its day ask for.
+const AS_NPM_6: &[&str] = &["--legacy-peer-deps", "--no-engine-strict"];
 /// In milliseconds. By default npm waits five minutes on a silent connection, and a minute
 /// between attempts.
 const PATIENCE: &[(&str, &str)] = &[
@@ -31,12 +38,23 @@ const PATIENCE: &[(&str, &str)] = &[
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Package {
-    dependencies: Option<BTreeMap<String, String>>,
-    optional_dependencies: Option<BTreeMap<String, String>>,
-    peer_dependencies: Option<BTreeMap<String, String>>,
-    dev_dependencies: Option<BTreeMap<String, String>>,
+    #[serde(deserialize_with = "versions")]
+    dependencies: BTreeMap<String, String>,
+    #[serde(deserialize_with = "versions")]
+    optional_dependencies: BTreeMap<String, String>,
+    #[serde(deserialize_with = "versions")]
+    peer_dependencies: BTreeMap<String, String>,
     scripts: Value,
     workspaces: Value,
+}
+
+/// npm takes an empty list for no packages.
+fn versions<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, String>, D::Error> {
+    match Value::deserialize(from)? {
+        Value::Null => Ok(BTreeMap::new()),
+        Value::Array(list) if list.is_empty() => Ok(BTreeMap::new()),
+        other => serde_json::from_value(other).map_err(D::Error::custom),
+    }
 }
 
 impl Package {
@@ -51,7 +69,10 @@ impl Package {
         [&self.dependencies, &self.optional_dependencies, &self.peer_dependencies]
             .into_iter()
             .flatten()
-            .flatten()
+    }
+
+    fn has_any_script(&self, names: &[&str]) -> bool {
+        names.iter().any(|name| self.scripts.get(name).is_some())
     }
 }
 
@@ -63,10 +84,39 @@ pub(super) async fn install(job: &Job<'_>) -> Result<(), InstallError> {
     for (name, value) in &settings {
         key.add(name).add(value);
     }
-    let recipe = Recipe { subject: FILE, installer: Installer::Npm, key, inputs };
-    let entry = ensure(job, recipe, |_| npm(job, &settings)).await?;
+    // Both attempts fill one entry, so that the one that fails is not made again.
+    let attempt = |inputs, options: &'static [&str]| {
+        let recipe = Recipe { subject: FILE, installer: Installer::Npm, key: key.clone(), inputs };
+        ensure(job, recipe, |_| npm(job, &settings, options))
+    };
+    let entry = match attempt(inputs.clone(), &[]).await {
+        Err(error) if npm_6_may_succeed(&error, &package, &job.code_dir) => {
+            let entry = attempt(blocking(move || as_for_npm_6(inputs)).await?, AS_NPM_6).await?;
+            (job.report)(Notice::Warning(format!(
+                "{FILE} was installed as npm 6 did it, without peer dependencies, prepare scripts or a check of engines; the usual way gave: {error}"
+            )));
+            entry
+        }
+        outcome => outcome?,
+    };
     let modules = job.code_dir.join("node_modules");
     blocking(move || link(&package, &entry.join("source/node_modules"), &modules)).await
+}
+
+/// Kubeless installed with npm 6, which asked less of a package than later versions do.
+fn npm_6_may_succeed(error: &InstallError, package: &Package, code_dir: &Path) -> bool {
+    match error.cause() {
+        _ if !error.is_workload_fault() => false,
+        Cause::Build => package.has_any_script(PREPARE_SCRIPTS),
+        cause if cause.is_network() => code_dir.join(YARN_LOCK).exists(),
+        _ => true,
+    }
+}
+
+fn as_for_npm_6(mut inputs: Inputs) -> Result<Inputs, InstallError> {
+    inputs.rewrite(|path| path == FILE, production::without_prepare_scripts)?;
+    inputs.rewrite(|path| path == YARN_LOCK, production::without_registry_urls)?;
+    Ok(inputs)
 }
 
 /// What an install reads, or `None` when there is nothing to install.
@@ -85,16 +135,20 @@ fn plan(code_dir: &Path) -> Result<Option<(Package, Inputs)>, InstallError> {
     for name in [FILE, ".npmrc"] {
         inputs.add_list(Path::new(name))?;
     }
-    for name in LOCK_FILES {
+    for name in LOCK_FILES.iter().chain([&YARN_LOCK]) {
         inputs.add(Path::new(name))?;
     }
     // Scripts and workspaces may read any file.
     if !package.workspaces.is_null()
-        || INSTALL_SCRIPTS.iter().any(|name| package.scripts.get(name).is_some())
+        || package.has_any_script(INSTALL_SCRIPTS)
+        || package.has_any_script(PREPARE_SCRIPTS)
     {
         inputs.add(code_dir)?;
     }
     add_local_packages(code_dir, &mut inputs)?;
+    inputs.rewrite(|path| path.ends_with(FILE), production::without_development)?;
+    let is_lock = |path: &Path| LOCK_FILES.iter().any(|name| path == *name);
+    inputs.rewrite(is_lock, production::without_development_pins)?;
     Ok(Some((package, inputs)))
 }
 
@@ -104,20 +158,16 @@ fn add_local_packages(code_dir: &Path, inputs: &mut Inputs) -> Result<(), Instal
     let mut pending = vec![root.clone()];
     while let Some(folder) = pending.pop() {
         let package = Package::read(&folder)?;
-        let needed = package.needs().map(|entry| (entry, true));
-        // npm reads these to lay out the tree, although it does not install them.
-        let unneeded = package.dev_dependencies.iter().flatten().map(|entry| (entry, false));
-        for ((name, version), is_needed) in needed.chain(unneeded) {
+        for (name, version) in package.needs() {
             let Some(location) = local_path(version) else { continue };
             let path = normalize(&folder.join(location));
             if !path.exists() || (location.is_relative() && !path.starts_with(&root)) {
                 // npm would make a dangling link and report success.
-                if is_needed {
-                    return Err(mistake(&format!(
-                        "{name:?} points to {location:?}, which is not among the function's files"
-                    )));
-                }
-            } else if seen.insert(path.clone()) {
+                return Err(mistake(&format!(
+                    "{name:?} points to {location:?}, which is not among the function's files"
+                )));
+            }
+            if seen.insert(path.clone()) {
                 inputs.add(&path)?;
                 pending.extend(path.is_dir().then_some(path));
             }
@@ -149,11 +199,12 @@ fn kubeless_settings(job: &Job<'_>) -> Vec<(String, String)> {
     settings
 }
 
-fn npm(job: &Job<'_>, settings: &[(String, String)]) -> Command {
+fn npm(job: &Job<'_>, settings: &[(String, String)], options: &[&str]) -> Command {
     let mut command = Command::new("npm");
     // Without a prefix, npm looks for a workspace in the folders above.
     command.args(["install", "--prefix=.", "--omit=dev", "--no-audit", "--no-fund"]);
     command.args(["--loglevel=http", "--no-color", "--no-progress", "--no-update-notifier"]);
+    command.args(options);
     // npm and install scripts must run on the Node that the function will.
     let path = job.variable("PATH").unwrap_or_default();
     let folders = job.interpreter.path().parent().map(Path::to_owned).into_iter();

@@ -42,7 +42,7 @@ pub(super) async fn run(
         Err(error) => {
             let is_missing = error.kind() == ErrorKind::NotFound;
             let cause = if is_missing { Cause::InstallerMissing } else { Cause::Unknown };
-            Diagnosis { cause, lines: vec![format!("cannot be run: {error}")] }
+            Diagnosis { cause, package: None, lines: vec![format!("cannot be run: {error}")] }
         }
     };
     Err(Failure::Installer { subject, installer, diagnosis }.into())

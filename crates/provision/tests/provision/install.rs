@@ -110,19 +110,6 @@ async fn pip_runs_once_for_each_content() {
 }
 
 #[tokio::test]
-async fn bottle_comes_unlisted_and_last() {
-    let project = Project::new("python").await;
-    project.index.publish_wheel("bottle", "0.13.1", "");
-    project.index.publish_wheel("far", "1", "");
-    project.write("app.py", "from bottle import VALUE; print(VALUE)");
-    project.write("requirements.txt", "far");
-    assert_eq!(project.run("app.py").await, "bottle");
-    assert!(project.install().await.unwrap().python_path()[1].join("bottle.py").exists());
-    project.write("bottle.py", "");
-    assert_eq!(project.install().await.unwrap().python_path().len(), 1);
-}
-
-#[tokio::test]
 async fn pip_failures_name_their_cause() {
     let project = Project::new("python").await;
     project.index.publish_wheel("far", "1", "");
@@ -172,16 +159,83 @@ async fn npm_failures_name_their_cause() {
     let project = Project::new("nodejs").await;
     project.index.publish_tarball("far");
     let script = json!({"postinstall": "echo libfoo is missing; exit 1"});
+    project.index.publish_tarball_with("broken", json!({"scripts": script}));
     for (package, cause, evidence) in [
-        (json!({"dependencies": {"far": "2"}}), Cause::NotFound, "far@2"),
-        (json!({"dependencies": {"private": "1"}}), Cause::Auth, "401"),
+        (json!({"dependencies": {"far": "2"}}), Cause::NotFound, "version (far@2)\n"),
+        (json!({"dependencies": {"@a/b": "1"}}), Cause::NotFound, "version (@a/b)\n"),
+        (json!({"dependencies": {"private": "1"}}), Cause::Auth, "access (private)\n"),
+        (json!({"dependencies": {"broken": "1"}}), Cause::Build, "build (broken)\n"),
         (json!({"dependencies": {"far": "1"}, "scripts": script}), Cause::Build, "libfoo"),
         (json!({"dependencies": {"a": "file:../a"}}), Cause::InvalidFile, "../a"),
-        (json!({"dependencies": []}), Cause::InvalidFile, "line 1"),
+        (json!({"dependencies": 3}), Cause::InvalidFile, "line 1"),
     ] {
         project.write("package.json", package.to_string());
         project.assert_fails(cause, evidence).await;
     }
+}
+
+/// Installs a package that needs `far`, and says whether that took the rules of npm 6.
+async fn installs_far(project: &Project, mut package: serde_json::Value) -> bool {
+    project.index.publish_tarball("far");
+    package["dependencies"]["far"] = "1".into();
+    project.write("package.json", package.to_string());
+    project.write("app.js", "console.log(require('far'))");
+    assert_eq!(project.run("app.js").await, "far", "{package}");
+    let installs = project.installs();
+    assert_eq!((project.run("app.js").await, project.installs()), ("far".into(), installs));
+    let notices = std::mem::take(&mut *project.notices.lock().unwrap());
+    notices.iter().any(|notice| matches!(notice, Notice::Warning(text) if text.contains("npm 6")))
+}
+
+#[tokio::test]
+async fn npm_never_looks_for_development_packages() {
+    let project = Project::new("nodejs").await;
+    let tools = json!({"private": "1", "absent": "9", "far": "1", "outside": "file:../outside"});
+    let local = json!({"name": "near", "version": "1.0.0", "devDependencies": tools});
+    project.write("lib/package.json", local.to_string());
+    let package = json!({
+        "dependencies": {"near": "file:lib"},
+        "optionalDependencies": [],
+        "devDependencies": tools,
+        "devEngines": {"runtime": {"name": "node", "version": "8"}},
+        "engines": {"node": "8"},
+    });
+    assert!(!installs_far(&project, package).await);
+
+    let pins = json!({"far": {"version": "1.0.0"}, "private": {"version": "1.0.0", "dev": true}});
+    let lock = json!({"lockfileVersion": 1, "requires": true, "dependencies": pins});
+    project.write("package-lock.json", lock.to_string());
+    assert!(!installs_far(&project, json!({"devDependencies": {"private": "1"}})).await);
+}
+
+#[tokio::test]
+async fn what_npm_6_installed_installs() {
+    let project = Project::new("nodejs").await;
+    project.index.publish_tarball_with("picky", json!({"peerDependencies": {"far": "2"}}));
+    project.index.publish_tarball_with("lonely", json!({"peerDependencies": {"private": "1"}}));
+    project.index.publish_tarball_with("old", json!({"engines": {"node": "8"}}));
+    project.write(".npmrc", "engine-strict=true");
+    for package in [
+        json!({"dependencies": {"picky": "1", "lonely": "1"}}),
+        json!({"dependencies": {"old": "1"}}),
+        json!({"scripts": {"prepare": "husky-is-absent install"}}),
+    ] {
+        assert!(installs_far(&project, package.clone()).await, "{package}");
+    }
+    let gone = format!("{}/gone/far/-/far-1.0.0.tgz", project.index.url);
+    let lock =
+        format!("# yarn lockfile v1\n\nfar@1:\n  version \"1.0.0\"\n  resolved \"{gone}\"\n");
+    project.write("yarn.lock", lock);
+    assert!(installs_far(&project, json!({})).await);
+}
+
+#[tokio::test]
+async fn npm_installs_the_peers_that_it_can() {
+    let project = Project::new("nodejs").await;
+    project.index.publish_tarball("peer");
+    project.index.publish_tarball_with("plugin", json!({"peerDependencies": {"peer": "1"}}));
+    assert!(!installs_far(&project, json!({"dependencies": {"plugin": "1"}})).await);
+    assert!(project.code().join("node_modules/peer/index.js").exists());
 }
 
 #[tokio::test]

@@ -63,8 +63,15 @@ impl Server {
 
     /// Version 1.0.0 of an npm package that exports its name.
     pub(crate) fn publish_tarball(&self, name: &str) {
+        self.publish_tarball_with(name, json!({}));
+    }
+
+    /// The same, with more fields in its `package.json`.
+    pub(crate) fn publish_tarball_with(&self, name: &str, mut package: serde_json::Value) {
         let tarball = format!("{}/{name}.tgz", self.url);
-        let package = json!({"name": name, "version": "1.0.0", "dist": {"tarball": tarball}});
+        package["name"] = name.into();
+        package["version"] = "1.0.0".into();
+        package["dist"] = json!({"tarball": tarball});
         let files = [
             ("package/package.json", &*package.to_string()),
             ("package/index.js", &*format!("module.exports = '{name}'")),

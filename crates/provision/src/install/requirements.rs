@@ -14,8 +14,8 @@ pub(super) enum Item {
     Links(String),
     /// A package on disk, relative to the code.
     Local(String),
-    /// An option that chooses the index, and its value.
-    Index(&'static str, String),
+    /// An option that chooses the index.
+    Index,
     /// Anything else.
     Other,
 }
@@ -40,10 +40,8 @@ fn item(line: &str) -> Item {
     if let Some(folder) = option(&["-f", "--find-links"]) {
         return path(folder).map_or(Item::Other, Item::Links);
     }
-    if let Some((name, url)) =
-        INDEX_OPTIONS.iter().find_map(|name| Some((name, value(line, name)?)))
-    {
-        return Item::Index(name, url.split_whitespace().next().unwrap_or(url).into());
+    if option(INDEX_OPTIONS).is_some() {
+        return Item::Index;
     }
     let editable = option(&["-e", "--editable"]);
     let target = editable.unwrap_or(line);
@@ -86,7 +84,7 @@ mod tests {
             ("-e .[fast]", Item::Local(".".into())),
             ("a-1-py3-none-any.whl --hash=sha256:0", Item::Local("a-1-py3-none-any.whl".into())),
             ("a[b] @ file:lib/a ; os_name == 'posix'", Item::Local("lib/a".into())),
-            ("-i https://index.example", Item::Index("-i", "https://index.example".into())),
+            ("-i https://index.example", Item::Index),
         ] {
             assert_eq!(parse(text), [item], "{text}");
         }

@@ -40,13 +40,12 @@ pub(crate) fn restart_api() {
 
 /// The pip and npm index that the cluster is set to use. It also serves any file `put` in it.
 ///
-/// It starts with the wheels `greeting` and `bottle` and the npm package `greeting`. A wheel's
+/// It starts with the wheel `greeting` and the npm package `greeting`. A wheel's
 /// module has `VALUE = 'NAME'`, and an npm package exports its name.
 pub(crate) fn index() -> &'static packages::Server {
     static INDEX: LazyLock<packages::Server> = LazyLock::new(|| {
         let index = packages::Server::start_on(&setting("HOST"));
         index.publish_wheel("greeting", "1.0.0", "");
-        index.publish_wheel("bottle", "0.13.1", "");
         index.publish_tarball("greeting");
         index
     });

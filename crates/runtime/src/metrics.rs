@@ -1,15 +1,21 @@
 //! A function's metrics, under Kubeless's names.
 
+mod scrape;
+
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+use candor_api::Language;
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Method, StatusCode};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
+use tokio::process::Command;
 
+use self::scrape::Workers;
+use crate::log::Log;
 use crate::server::{Response, plain};
 
 /// The Python client's defaults, which existing dashboards were built on.
@@ -26,6 +32,7 @@ pub(crate) struct Metrics {
     calls: Family<Labels, Counter>,
     failures: Family<Labels, Counter>,
     durations: Family<Labels, Histogram, fn() -> Histogram>,
+    workers: Workers,
 }
 
 impl Metrics {
@@ -35,23 +42,51 @@ impl Metrics {
             calls: Family::default(),
             failures: Family::default(),
             durations: Family::new_with_constructor(|| Histogram::new(BUCKETS)),
+            workers: Workers::default(),
         };
-        let Self { registry, calls, failures, durations } = &mut metrics;
+        let Self { registry, calls, failures, durations, .. } = &mut metrics;
         registry.register("function_calls", "Calls to the function", calls.clone());
         registry.register("function_failures", "Calls that failed or timed out", failures.clone());
         registry.register("function_duration_seconds", "Time to answer a call", durations.clone());
         Arc::new(metrics)
     }
 
-    pub(crate) fn render(&self) -> Response {
-        render(&self.registry)
+    /// Has [`Self::scrape`] include the series of each worker that `command` starts.
+    pub(crate) fn watch<C: Fn() -> Command + Send>(
+        self: &Arc<Self>,
+        command: C,
+        language: Language,
+        labels: &Labels,
+        log: &Log,
+    ) -> impl Fn() -> Command + Send + use<C> {
+        let (metrics, labels, log) = (Arc::clone(self), labels.clone(), log.clone());
+        move || {
+            let mut command = command();
+            if language == Language::Python
+                && let Err(error) = metrics.workers.add(&mut command, &labels, &log)
+            {
+                log.warning(format!("/metrics will lack the series of a new worker: {error}"));
+            }
+            command
+        }
+    }
+
+    pub(crate) async fn scrape(&self) -> Response {
+        respond(&self.registry, &self.workers.scrape().await)
     }
 }
 
 pub(crate) fn render(registry: &Registry) -> Response {
+    respond(registry, &[])
+}
+
+fn respond(registry: &Registry, scraped: &[String]) -> Response {
     let mut text = String::new();
     if let Err(error) = prometheus_client::encoding::text::encode(&mut text, registry) {
         return plain(StatusCode::INTERNAL_SERVER_ERROR, format!("Cannot write metrics: {error}"));
+    }
+    if !scraped.is_empty() {
+        text = scrape::merge([&text].into_iter().chain(scraped).map(String::as_str));
     }
     let mut response = plain(StatusCode::OK, text);
     let format = "application/openmetrics-text; version=1.0.0; charset=utf-8";

@@ -1,6 +1,9 @@
 //! Runs the pytest suites of this folder against real peers, which it installs on first use.
 //! Each suite runs in its client's environment, since those need different versions of protobuf.
 
+mod bottle;
+mod express;
+
 use std::io;
 use std::process::Command;
 use std::sync::LazyLock;
@@ -33,4 +36,14 @@ fn seldon_core() -> io::Result<()> {
 #[test]
 fn tritonclient_and_mlserver() -> io::Result<()> {
     pytest("tritonclient", "test_v2.py")
+}
+
+#[test]
+fn our_servers_beside_mlserver() -> io::Result<()> {
+    pytest("mlserver", "test_mlserver.py")
+}
+
+#[test]
+fn packages_for_models() -> io::Result<()> {
+    pytest("mlserver", "test_packages.py")
 }

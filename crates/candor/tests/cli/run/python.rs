@@ -1,5 +1,9 @@
 //! Kubeless's contract for Python handlers.
 
+use std::io::Write;
+use std::net::TcpStream;
+
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::server::{Project, Server};
@@ -36,35 +40,63 @@ def main(event, context):
 }
 
 #[test]
-fn return_values_follow_bottles_rules() {
-    let server = serve("def main(event, context): return eval(event['data'])");
-    for (value, body, content_type) in [
-        ("'é'", "é", "text/html; charset=UTF-8"),
-        ("b'raw'", "raw", "text/html; charset=UTF-8"),
-        ("None", "", "text/html; charset=UTF-8"),
-        ("['a', 'b']", "ab", "text/html; charset=UTF-8"),
-        ("(c for c in 'ab')", "ab", "text/html; charset=UTF-8"),
-        ("{}", "{}", "application/json"),
-        ("[{'a': 1}]", r#"[{"a": 1}]"#, "application/json"),
-        ("0", "0", "application/json"),
-    ] {
+fn return_values_are_sent_as_their_author_meant() {
+    let server = serve(
+        r#"
+import dataclasses, datetime, decimal, http, io
+Point = dataclasses.make_dataclass("Point", ["x"])
+def main(event, context): return eval(event['data'])
+"#,
+    );
+    let (html, json) = ("text/html; charset=UTF-8", "application/json");
+    let sent = [
+        ("'é'", 200, "é", html),
+        ("b'raw'", 200, "raw", html),
+        ("None", 200, "", html),
+        ("[b'a', b'b']", 200, "ab", html),
+        ("(c for c in 'ab')", 200, "ab", html),
+        ("io.StringIO('é')", 200, "é", html),
+        ("{}", 200, "{}", json),
+        ("[]", 200, "[]", json),
+        ("0", 200, "0", json),
+        ("['a', 'b']", 200, r#"["a", "b"]"#, json),
+        ("{'a': 1}.keys()", 200, r#"["a"]"#, json),
+        ("(n for n in [1, 2])", 200, "[1, 2]", json),
+        ("[float('nan'), {1}, b'a', Point(1)]", 200, r#"[NaN, [1], "a", {"x": 1}]"#, json),
+        (
+            "[datetime.date(2020, 1, 2), decimal.Decimal('1.10')]",
+            200,
+            r#"["2020-01-02", "1.10"]"#,
+            json,
+        ),
+        ("'Ann', 30", 200, r#"["Ann", 30]"#, json),
+        ("640, 480", 200, "[640, 480]", json),
+        ("'gone', 404", 404, "gone", html),
+        ("'gone', '410 Gone'", 410, "gone", html),
+        ("{'a': 1}, http.HTTPStatus.CONFLICT", 409, r#"{"a": 1}"#, json),
+        ("'a,b', 201, {'Content-Type': 'text/csv'}", 201, "a,b", "text/csv"),
+        ("'a,b', [('Content-Type', 'text/csv')]", 200, "a,b", "text/csv"),
+    ];
+    for (value, status, body, content_type) in sent {
         let answer = server.call(value);
         assert_eq!(
             (answer.parts(), answer.header("content-type")),
-            ((200, body), content_type),
+            ((status, body), content_type),
             "{value}"
         );
     }
-    for failing in ["1 / 0", "object()", "exit(3)", "ValueError('returned')"] {
+    for failing in
+        ["1 / 0", "object()", "exit(3)", "'', {'a': 'b\\nc:d'}", "ValueError('returned')"]
+    {
         assert_eq!(server.call(failing).parts(), (500, "Internal Server Error"), "{failing}");
     }
     server.await_log("ValueError: returned");
     assert!(!server.log().contains("candor_worker"), "{}", server.log());
     let metrics = server.get("/functions/f/metrics").ok();
     for line in [
-        r#"function_calls_total{function="f",method="POST"} 12"#,
-        r#"function_failures_total{function="f",method="POST"} 4"#,
-        r#"function_duration_seconds_count{function="f",method="POST"} 12"#,
+        r#"function_calls_total{function="f",method="POST"} 26"#,
+        r#"function_failures_total{function="f",method="POST"} 5"#,
+        r#"function_duration_seconds_count{function="f",method="POST"} 26"#,
     ] {
         assert!(metrics.contains(line), "{line} is not in\n{metrics}");
     }
@@ -197,14 +229,16 @@ async def main(event, context):
     request = event["extensions"]["request"]
     assert not event["data"], "raised on purpose"
     event["extensions"]["response"].set_cookie("a", "b", expires=0)
-    return [token.OURS, email.OURS, request.query.q, str(request.auth), str(request.cookies)]
+    return [token.OURS, email.OURS, request.query.q, request.auth, dict(request.cookies)]
 "#;
     let project = Project::function("handler.py", code, "");
     for name in ["token", "email", "base64", "http", "traceback", "asyncio"] {
-        project.save(&format!("{name}.py"), "OURS = 'ours '");
+        project.save(&format!("{name}.py"), "OURS = 'ours'");
     }
     let server = project.serve();
-    assert_eq!(server.get("/functions/f?q=1").ok(), "ours ours 1None{}");
+    assert_eq!(server.get("/functions/f?q=1").ok(), r#"["ours", "ours", "1", null, {}]"#);
+    server
+        .wait_until("the worker's series", || server.get("/metrics").ok().contains("python_info"));
     assert_eq!(server.call("fail").parts().0, 500);
     server.await_log("AssertionError: raised on purpose");
 }
@@ -224,10 +258,85 @@ def main(event, context):
         ("dict(expires=86400)", next_day),
         ("dict(expires=date(1970, 1, 2))", next_day),
         ("dict(expires=datetime(1970, 1, 2, 1, tzinfo=timezone(timedelta(hours=1))))", next_day),
-        ("dict(max_age=timedelta(minutes=1), expires=None)", "a=b; Max-Age=60"),
+        ("dict(max_age=timedelta(minutes=1))", "a=b; Max-Age=60"),
     ] {
         let answer = server.request("POST", "/functions/f/a?b=1", &[], options);
         assert_eq!(answer.header("set-cookie"), cookie, "{options}");
         assert_eq!(answer.ok(), format!("http://{}/functions/f/a?b=1", server.address));
     }
+}
+
+#[test]
+fn a_handler_in_a_folder_imports_the_file_beside_it_and_still_the_standard_library() {
+    let code = "import prices, csv\ndef main(e, c): return prices.TEA + csv.excel.delimiter";
+    let project = Project::function("shop-main/app.py", code, "");
+    project.save("shop-main/prices.py", "TEA = '3.50'");
+    project.save("shop-main/csv.py", "");
+    assert_eq!(project.serve().call("").ok(), "3.50,");
+}
+
+#[test]
+fn a_function_for_python_2_gets_text() {
+    let code = r#"
+def main(event, context):
+    data, query = event["data"], event["extensions"]["request"].query
+    return "Dear " + data + data.decode("utf-8") + query.get("q", "") + query.q
+"#;
+    let project = Project::function("handler.py", code, "runtime: python2.7");
+    let server = project.serve();
+    assert_eq!(server.call("").ok(), "Dear ");
+    assert_eq!(server.request("POST", "/functions/f?q=%C3%BC", &[], "é").ok(), "Dear ééüü");
+}
+
+#[test]
+fn unfinished_lines_reach_the_log_before_the_worker_is_killed() {
+    let code = r#"
+import sys, threading
+def main(event, context):
+    sys.stdout.buffer.write(event["data"] + b" as bytes\n")
+    print("half of", event["data"].decode(), end="")
+    if event["data"] == b"hang": threading.Event().wait()
+"#;
+    let server = Project::function("handler.py", code, "timeout: 2").serve();
+    assert_eq!(server.call("hang").parts().0, 408);
+    server.await_log("half of hang");
+    server.call("last").ok();
+    server.signal(Signal::TERM);
+    server.await_log("last as bytes");
+    server.await_log("half of last");
+}
+
+#[test]
+fn metrics_have_what_the_handler_registered_and_need_no_idle_worker() {
+    let server = &serve(
+        r#"
+import ctypes, prometheus_client
+orders = prometheus_client.Counter("orders", "Orders taken", ["function"])
+def main(event, context):
+    orders.labels("buy").inc()
+    if event["data"]:
+        print("holding the interpreter")
+        ctypes.PyDLL(None).sleep(600)
+    return "ok"
+"#,
+    );
+    let shows = |series: &str| {
+        server.wait_until(series, || server.get("/functions/f/metrics").ok().contains(series));
+    };
+    assert_eq!(server.call("").ok(), "ok");
+    shows(r#"orders_total{exported_function="buy",function="f"} 1.0"#);
+    shows(r#"python_gc_collections_total{function="f",generation="0"}"#);
+    shows(r#"function_calls_total{function="f",method="POST"} 1"#);
+    if cfg!(target_os = "linux") {
+        shows(r#"process_resident_memory_bytes{function="f"}"#);
+    }
+
+    let mut held = TcpStream::connect(&server.address).unwrap();
+    held.write_all(b"POST /functions/f HTTP/1.1\r\nhost: a\r\ncontent-length: 1\r\n\r\nx").unwrap();
+    server.await_log("holding the interpreter");
+    server.wait_until("a scrape without the worker", || {
+        let metrics = server.get("/metrics").ok();
+        assert!(!metrics.contains(r#"method="GET""#) && metrics.ends_with("# EOF\n"), "{metrics}");
+        metrics.contains("function_calls_total") && !metrics.contains("orders_total")
+    });
 }

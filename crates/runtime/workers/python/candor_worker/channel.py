@@ -43,6 +43,9 @@ class Channel:
         os.set_inheritable(_DESCRIPTOR, False)
         os.register_at_fork(after_in_child=_disconnect)
 
+    def fileno(self) -> int:
+        return _DESCRIPTOR
+
     def flush(self) -> None:
         with self._writing:
             count = len(self.outbox)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import json.encoder
-from typing import Any
+from typing import Any, Callable
 
 _scan = json.JSONDecoder().raw_decode
 
@@ -21,19 +21,15 @@ def loads(body: bytes) -> Any:
     return json.loads(body)
 
 
-def _encode_slowly(value: object, _indent: int) -> list[str]:
-    return [json.dumps(value)]
+def encoder(default: Callable[[Any], Any]) -> Callable[[object], bytes]:
+    """Makes a `dumps`. A circular value ends in a RecursionError."""
+    # Only CPython has the encoder in C.
+    make_encoder = getattr(json.encoder, "c_make_encoder", None)
+    if make_encoder is None:
+        return lambda value: json.dumps(value, default=default).encode()
+    quote = json.encoder.encode_basestring_ascii
+    encode = make_encoder(None, default, quote, None, ": ", ", ", False, False, True)
+    return lambda value: "".join(encode(value, 0)).encode()
 
 
-# Only CPython has the encoder in C. A circular value ends in a RecursionError.
-_make_encoder = getattr(json.encoder, "c_make_encoder", None)
-_default, _quote = json.JSONEncoder().default, json.encoder.encode_basestring_ascii
-_encode = (
-    _make_encoder(None, _default, _quote, None, ": ", ", ", False, False, True)
-    if _make_encoder
-    else _encode_slowly
-)
-
-
-def dumps(value: object) -> bytes:
-    return "".join(_encode(value, 0)).encode()
+dumps = encoder(json.JSONEncoder().default)

@@ -4,46 +4,71 @@ from __future__ import annotations
 
 import os
 import sys
-import threading
-from types import CoroutineType, FunctionType
-from typing import TYPE_CHECKING, Any, Callable, Dict, NoReturn
+from typing import Any, Callable, NoReturn
 
-from . import bottle_globals, channel, loader, stdlib
-from .fast_json import dumps, loads
-from .request import Request
-from .response import JSON_HEAD, Response, is_bottle_response, render
+from . import channel, event_loop, extensions, loader, overlap, python2, scrape, stdlib, wsgi
+from .event_loop import PENDING, MainLoop, SharedLoop
+from .extensions import Extensions
+from .fast_json import loads
+from .on_import import on_import
+from .results import HTML_HEAD, JSON_HEAD, drain, dumps, is_instance, render
+from .signature import Handler, with_two_parameters
 from .threads import Threads
 
-if TYPE_CHECKING:
-    from inspect import Signature
-
-Event = Dict[str, Any]
-Handler = Callable[[Event, Dict[str, Any]], Any]
-
 _EVENT_HEADERS = ("event-id", "event-type", "event-time", "event-namespace")
+_enter, _leave = extensions.current.set, extensions.current.reset
 
 
 def serve(dependencies: list[str]) -> NoReturn:
-    def load() -> Function:
-        return Function(loader.load(os.environ["MOD_NAME"], os.environ["FUNC_HANDLER"]))
-
-    front, function = loader.start(dependencies, load)
-    Threads(front, function.answer).serve()
+    scrapes = scrape.Scrapes()
+    front, function = loader.start(dependencies, Function, ("bottle", "signal", *scrape.MODULES))
+    scrapes.is_loaded = True
+    function.serve(front)
 
 
 class Function:
-    def __init__(self, handler: Callable[..., Any]) -> None:
-        self._handler = _with_two_parameters(handler)
+    def __init__(self) -> None:
         self._context = {
             "function-name": os.environ["FUNC_HANDLER"],
             "timeout": float(os.environ["FUNC_TIMEOUT"]),
             "runtime": os.environ["FUNC_RUNTIME"],
             "memory-limit": os.environ["FUNC_MEMORY_LIMIT"],
         }
-        self._loop = _SharedLoop()
-        self._has_bottle = bottle_globals.take_over()
+        self._is_python2 = os.environ["FUNC_RUNTIME"].partition(".")[0] == "python2"
+        self._root = os.getcwd()
+        self._chosen_overlap = overlap.setting()
+        self._threads: Threads | None = None
+        self._resolve: Callable[[object], object] | None = None
+        on_import("asyncio.events", event_loop.adapt_asyncio)
+        on_import("bottle", self._adapt_bottle)
+        handler = loader.load(os.environ["MOD_NAME"], os.environ["FUNC_HANDLER"])
+        self._is_async = event_loop.is_async(handler)
+        self._handler = with_two_parameters(handler)
 
-    def answer(self, call_id: int, flags: int, head: bytes, body: bytes) -> bytes:
+    def _adapt_bottle(self, bottle: Any) -> None:
+        extensions.adapt_bottle(bottle)
+        if self._is_python2:
+            python2.adapt_bottle(bottle)
+
+    def serve(self, front: channel.Channel) -> NoReturn:
+        loop = event_loop.current_loop()
+        allows_overlap = self._chosen_overlap
+        if self._is_async and allows_overlap is not False and not (loop and loop.is_running()):
+            MainLoop(front, self._answer).serve()
+        if allows_overlap is None:
+            obstacle = overlap.obstacle(self._root)
+            allows_overlap = obstacle is None
+            if obstacle:
+                overlap.announce(obstacle)
+        if not allows_overlap:
+            self._handler = _cancelling_alarms(self._handler)
+        self._resolve = SharedLoop(stays_on_main_thread=not allows_overlap).resolve
+        self._threads = Threads(front, self._answer)
+        self._threads.allows_overlap = allows_overlap
+        self._threads.serve()
+
+    def _answer(self, call_id: int, flags: int, head: bytes, body: bytes) -> Any:
+        """Gives the reply. On the main loop, it may give a coroutine for the reply instead."""
         data: object = body
         if flags & channel.JSON_BODY:
             try:
@@ -51,118 +76,84 @@ class Function:
             except (ValueError, RecursionError) as error:
                 complaint = f"The body is declared as JSON, but is not: {error}\n"
                 return channel.reply(call_id, 400, b"content-type:text/plain", complaint.encode())
-        request, response = Request(head, body), Response()
+        elif self._is_python2:
+            data = python2.data(body)
+        call = Extensions()
+        call.head, call.body = head, body
         event = {
             "data": data,
             "event-id": None,
             "event-type": None,
             "event-time": None,
             "event-namespace": None,
-            "extensions": {"request": request, "response": response},
+            "extensions": call,
         }
+        if flags & channel.EVENT_HEADERS:
+            event.update(_event_headers(head))
+        token = _enter(call)
         try:
-            if flags & channel.EVENT_HEADERS:
-                event.update((name, request.get_header(name)) for name in _EVENT_HEADERS)
-            if self._has_bottle:
-                return self._answer_with_bottle(call_id, event)
             result = self._handler(event, self._context.copy())
-            if type(result) is dict and not response.__dict__:
+            if type(result) is dict and call.response is None:
                 return channel.reply(call_id, 200, JSON_HEAD, dumps(result))
-            return channel.reply(call_id, *render(self._loop.resolve(result), response))
+            if isinstance(result, PENDING):
+                if self._resolve is None:
+                    return self._finish(call_id, result, call)
+                result = self._resolve(result)
+            return _reply(call_id, result, call)
         except BaseException as error:
-            return _failed(call_id, error, response)
+            return self._failed(call_id, error)
+        finally:
+            _leave(token)
 
-    def _answer_with_bottle(self, call_id: int, event: Event) -> bytes:
-        """Also serves Bottle's own `request` and `response` globals."""
-        request, response = event["extensions"]["request"], event["extensions"]["response"]
-        binding = bottle_globals.Binding(request)
-        result = self._loop.resolve(self._handler(event, self._context.copy()))
-        binding.copy_to(response)
-        return channel.reply(call_id, *render(result, response))
-
-
-def _failed(call_id: int, error: BaseException, response: Response) -> bytes:
-    if is_bottle_response(error):  # From `abort` or `redirect`.
+    async def _finish(self, call_id: int, pending: object, call: Extensions) -> bytes:
+        _enter(call)  # A task has a context of its own, which ends with it.
+        result, error = await event_loop.settle(pending)
         try:
-            return channel.reply(call_id, *render(error, response))
-        except Exception as unrenderable:
-            error = unrenderable
-    sys.stderr.write(loader.describe(error))
-    return channel.raised(call_id)
+            return self._failed(call_id, error) if error else _reply(call_id, result, call)
+        except BaseException as unsendable:
+            return self._failed(call_id, unsendable)
+
+    def _failed(self, call_id: int, error: BaseException) -> bytes:
+        if is_instance(error, "bottle", "HTTPResponse"):  # From `abort` or `redirect`.
+            try:
+                # A global one would otherwise keep the frames of every call that raised it.
+                return channel.reply(call_id, *render(error.with_traceback(None), None))
+            except Exception as unsendable:
+                error = unsendable
+        sys.stderr.write(loader.describe(error))
+        threads = self._threads if self._chosen_overlap is None else None
+        if threads and threads.allows_overlap and overlap.is_complaint(error):
+            threads.allows_overlap = False
+            overlap.announce("a call has failed for want of it")
+        return channel.raised(call_id)
 
 
-class _SharedLoop:
-    """One event loop for every call, so that globals bound to it, such as sessions, stay usable."""
-
-    def __init__(self) -> None:
-        self._starting = threading.Lock()
-        self._loop: Any = None
-        self._inherited = _loop_of_imports()
-
-    def resolve(self, result: object) -> object:
-        if not isinstance(result, CoroutineType):
-            return result
-        asyncio = stdlib.module("asyncio")
-        with self._starting:
-            if self._loop is None:
-                is_usable = self._inherited and not self._inherited.is_closed()
-                self._loop = self._inherited if is_usable else asyncio.new_event_loop()
-                if not self._loop.is_running():
-                    threading.Thread(target=self._loop.run_forever, daemon=True).start()
-        value, error = asyncio.run_coroutine_threadsafe(_settle(result), self._loop).result()
-        if error:
-            raise error
-        return value
+def _reply(call_id: int, result: object, call: Extensions) -> bytes:
+    if call.response is None:
+        if type(result) is str:
+            return channel.reply(call_id, 200, HTML_HEAD, result.encode())
+        if type(result) is dict:
+            return channel.reply(call_id, 200, JSON_HEAD, dumps(result))
+    result = drain(result)
+    return channel.reply(call_id, *render(result, call.response))
 
 
-def _loop_of_imports() -> Any:
-    """The main thread's loop, to which globals may be bound. Before Python 3.10, a Lock is."""
-    if "asyncio.events" not in sys.modules:
-        return None
-    with stdlib.module("warnings").catch_warnings(record=True):
+def _event_headers(head: bytes) -> dict[str, str]:
+    headers = wsgi.headers(head)
+    present = filter(headers.__contains__, _EVENT_HEADERS)
+    return {name: headers[name].encode("latin-1").decode(errors="replace") for name in present}
+
+
+def _cancelling_alarms(handler: Handler) -> Handler:
+    """On Kubeless a call's alarm ended with its process. Here it would hit a later call."""
+    signal = stdlib.module("signal")
+    if any(signal.getitimer(signal.ITIMER_REAL)):  # The import has set one, for its own ends.
+        return handler
+
+    def call(event: dict[str, Any], context: dict[str, Any]) -> Any:
         try:
-            return stdlib.module("asyncio").get_event_loop()
-        except RuntimeError:  # There is none.
-            return None
+            return handler(event, context)
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
 
-
-async def _settle(pending: Any) -> tuple[object, BaseException | None]:
-    """Catches even SystemExit, which would stop the loop."""
-    try:
-        return await pending, None
-    except BaseException as error:
-        return None, error
-
-
-class _EventOrRequest(Dict[str, Any]):
-    """For a handler of one parameter, which before Kubeless 0.5 was the request."""
-
-    def __getattr__(self, name: str) -> object:
-        return getattr(self["extensions"]["request"], name)
-
-
-def _with_two_parameters(handler: Callable[..., Any]) -> Handler:
-    if isinstance(handler, FunctionType) and handler.__code__.co_argcount == 2:
-        return handler
-    inspect = stdlib.module("inspect")
-    # A decorator may take other arguments than the function that it wraps, or pass them all on.
-    signature = inspect.signature(handler, follow_wrapped=False)
-    if any(each.kind is each.VAR_POSITIONAL for each in signature.parameters.values()):
-        if _accepts(inspect.signature(handler), 0) and not _accepts(inspect.signature(handler), 1):
-            return lambda _event, _context: handler()
-        return handler
-    if _accepts(signature, 2):
-        return handler
-    if _accepts(signature, 1):
-        return lambda event, _: handler(_EventOrRequest(event))
-    if _accepts(signature, 0):
-        return lambda _event, _context: handler()
-    raise loader.LoadError(f"the handler takes {signature}, but is called with (event, context)")
-
-
-def _accepts(signature: Signature, count: int) -> bool:
-    try:
-        signature.bind(*[None] * count)
-    except TypeError:
-        return False
-    return True
+    return call

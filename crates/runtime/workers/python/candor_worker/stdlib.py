@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import importlib.util
 import os
 import sys
-from typing import Any
+from typing import Any, Iterable
 
 # What we import on first use, and what those modules do in turn.
 _LATE = (
@@ -15,7 +16,6 @@ _LATE = (
     "asyncio",
     "base64",
     "calendar",
-    "candor_worker.forms",
     "email.utils",
     "http.cookies",
     "inspect",
@@ -32,7 +32,7 @@ def module(name: str) -> Any:
     return importlib.import_module(name)
 
 
-def protect() -> None:
+def protect(late: Iterable[str]) -> None:
     """Call this before the working directory joins the path. Few functions need the cost."""
     names = {os.path.splitext(entry)[0] for entry in os.listdir() if _is_module(entry)}
     unloaded = [name for name in names if name.isidentifier() and name not in sys.modules]
@@ -40,6 +40,11 @@ def protect() -> None:
     if shadowing:
         for name in _LATE:
             module(name)
+        for name in late:
+            if name.partition(".")[0] not in names:
+                # The error comes again, and is logged, where the module is needed.
+                with contextlib.suppress(Exception):
+                    module(name)
         module("asyncio").new_event_loop().close()  # The first loop imports more.
         for name in shadowing:
             sys.modules.pop(name, None)  # The user's own imports get the user's file.

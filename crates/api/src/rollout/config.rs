@@ -53,7 +53,7 @@ pub(crate) struct ImageChangeParams {
     pub(crate) automatic: bool,
     pub(crate) container_names: Vec<String>,
     pub(crate) from: Reference,
-    /// Left by the cluster that the config was exported from. It is never read.
+    /// Left by the cluster that the config was exported from.
     #[serde(deserialize_with = "non_empty")]
     pub(crate) last_triggered_image: Option<String>,
 }
@@ -66,6 +66,8 @@ pub struct ImageTrigger<'a> {
     pub containers: &'a [String],
     /// Whether a new image starts a rollout by itself.
     pub automatic: bool,
+    /// Whether it has given an image before, on the cluster that the config was exported from.
+    pub has_fired: bool,
 }
 
 impl DeploymentConfigSpec {
@@ -106,9 +108,21 @@ impl DeploymentConfigSpec {
         self.triggers.iter().flatten().filter_map(Trigger::image)
     }
 
-    /// Whether nothing but a request starts a rollout, not even the first.
-    pub(crate) fn is_manual(&self) -> bool {
-        !self.has_config_trigger() && !self.image_triggers().any(|trigger| trigger.automatic)
+    /// Whether only a request starts the first rollout. As on OpenShift, a trigger that is not
+    /// automatic holds it back until its containers have been given an image once.
+    pub fn awaits_first_request(&self) -> bool {
+        let containers = || self.pod_list("initContainers").iter().chain(self.containers());
+        let has_image = |name: &String| {
+            let mut named = containers().filter(|container| container["name"] == **name);
+            named.any(|it| it["image"].as_str().is_some_and(|image| !image.trim().is_empty()))
+        };
+        let holds_back = |trigger: ImageTrigger<'_>| {
+            !(trigger.automatic || (trigger.has_fired && trigger.containers.iter().all(has_image)))
+        };
+        match self.image_triggers().next() {
+            Some(_) => self.image_triggers().any(holds_back),
+            None => !self.has_config_trigger(),
+        }
     }
 
     /// As in `config,image(shop:latest)`, which is how `oc get` puts it.
@@ -131,6 +145,7 @@ impl Trigger {
             from: params.from.stream_tag(),
             containers: &params.container_names,
             automatic: params.automatic,
+            has_fired: params.last_triggered_image.is_some(),
         })
     }
 }

@@ -63,7 +63,10 @@ fn absent_triggers_differ_from_empty_ones() {
         (image_trigger(false, "web", tag()), "", true),
     ] {
         let spec = spec(more);
-        assert_eq!((spec.triggered_by().as_str(), spec.is_manual()), (triggered_by, is_manual));
+        assert_eq!(
+            (spec.triggered_by().as_str(), spec.awaits_first_request()),
+            (triggered_by, is_manual)
+        );
     }
 }
 
@@ -75,6 +78,7 @@ fn each_mistake_in_a_config_is_named_once() {
         (json!({"replicas": null}), "Warning spec.replicas: without `replicas`"),
         (json!({"replicas": -1}), "Error spec.replicas"),
         (json!({"triggers": []}), "Warning spec.triggers: no trigger"),
+        (image_trigger(false, "web", json!({"name": "a:1"})), "Warning spec.triggers: an image"),
         (json!({"template": null}), "Error spec.template: `template` is missing"),
         (json!({"selector": {"app": "b"}}), "Error spec.selector.app: the pods lack"),
         (json!({"selector": {"matchLabels": {"app": "a"}}}), "move the labels up"),
@@ -104,12 +108,25 @@ fn each_mistake_in_a_config_is_named_once() {
 }
 
 #[test]
+fn a_hook_that_tags_in_another_namespace_has_a_warning() {
+    let to = json!({"name": "shop:live", "namespace": "production"});
+    let mut config =
+        config(rolling(json!({"post": {"failurePolicy": "Abort", "tagImages": [{"to": to}]}})));
+    config["metadata"]["namespace"] = json!("staging");
+    assert_one_problem(&config, "Warning spec.strategy: a hook may not set `production/shop:live`");
+}
+
+#[test]
 fn each_mistake_in_a_stream_is_named_once() {
     let from = |kind, name| json!({"tags": [{"name": "a", "from": {"kind": kind, "name": name}}]});
+    let policy = |policy| json!({"tags": [{"name": "a", "importPolicy": policy}]});
     for (spec, expected) in [
         (json!({"tags": [{"name": "a"}, {"name": "a"}]}), "Error spec.tags[1].name: two tags"),
         (json!({"tags": [{"name": "a/b"}]}), "not a valid tag"),
         (json!({"lookupPolicy": {"local": true}}), "Warning spec.lookupPolicy.local"),
+        (policy(json!({"insecure": true})), "Warning spec.tags[0].importPolicy.insecure"),
+        (policy(json!({"scheduled": true})), "Warning spec.tags[0].importPolicy.scheduled"),
+        (policy(json!({"importMode": "One"})), "Warning spec.tags[0].importPolicy.importMode"),
         (from("DockerImage", "https://quay.io/a"), "not a valid image"),
         (from("ImageStreamTag", "quay.io/a"), "needs `kind: DockerImage`"),
         (from("ImageStreamImage", "a@sha256:00"), "Warning spec.tags[0].from"),

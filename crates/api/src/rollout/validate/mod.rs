@@ -13,6 +13,7 @@ use crate::problem::{absent, no_effect, not_negative};
 use crate::{FieldPath, Problem, names, quoted};
 
 const POD_LABELS: &str = "spec.template.metadata.labels";
+const RESOLVE_NAMES: &str = "alpha.image.policy.openshift.io/resolve-names";
 
 impl Spec for DeploymentConfigSpec {
     const NAME: names::Rule = names::CONFIG;
@@ -41,6 +42,7 @@ impl Spec for DeploymentConfigSpec {
     }
 
     fn validate_with(&self, metadata: &ObjectMeta, problems: &mut Vec<Problem>) {
+        strategy::warn_of_foreign_tags(&self.strategy, metadata, problems);
         for (key, value) in self.pod_labels() {
             let replacement = match key.as_str() {
                 "deploymentconfig" if metadata.name.as_ref() != Some(&value) => "the config's name",
@@ -72,6 +74,11 @@ impl DeploymentConfigSpec {
         let pod = FieldPath::from("spec.template.spec");
         if self.containers().is_empty() {
             problems.push(absent(pod.key("containers"), "list at least one container"));
+        }
+        if !self.template["metadata"]["annotations"][RESOLVE_NAMES].is_null() {
+            let path = FieldPath::from("spec.template.metadata.annotations").key(RESOLVE_NAMES);
+            let hint = "give the container a full image name, or an ImageChange trigger";
+            problems.push(no_effect(path, hint));
         }
         let policy = self.template["spec"]["restartPolicy"].as_str();
         if policy.is_some_and(|policy| !matches!(policy, "" | "Always")) {
@@ -151,9 +158,17 @@ impl DeploymentConfigSpec {
             let problem = Problem::warning("spec.replicas", message);
             problems.push(problem.hint("write `replicas: 1`: its default is 0"));
         }
-        if self.is_manual() {
-            let message = "no trigger starts a rollout, not even the first";
-            let hint = "run `candor rollout latest` for each, or add `- type: ConfigChange`";
+        if self.awaits_first_request() {
+            let (message, hint) = match self.image_triggers().next() {
+                Some(_) => (
+                    "an image trigger is not automatic, so the first rollout waits for you",
+                    "run `candor rollout latest`, or write `automatic: true`",
+                ),
+                None => (
+                    "no trigger starts a rollout, not even the first",
+                    "run `candor rollout latest` for each, or add `- type: ConfigChange`",
+                ),
+            };
             problems.push(Problem::warning("spec.triggers", message).hint(hint));
         }
     }

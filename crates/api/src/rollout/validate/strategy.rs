@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
 use super::{at_least, stream, unknown};
 use crate::problem::{absent, no_effect};
 use crate::rollout::strategy::Bound;
 use crate::rollout::{DeploymentConfigSpec, Hook, RollingParams, Stage, Strategy, StrategyType};
-use crate::{FieldPath, Problem, names};
+use crate::{FieldPath, Problem, names, quoted};
 
 pub(super) fn check(spec: &DeploymentConfigSpec, problems: &mut Vec<Problem>) {
     let (strategy, path) = (&spec.strategy, FieldPath::from("spec.strategy"));
@@ -109,6 +111,25 @@ fn check_hook(
         let path = path.key("tagImages").index(index);
         problems.extend(check_container(&containers, tag.container_name.as_deref(), &path));
         stream::check_reference(&tag.to, &path.key("to"), problems);
+    }
+}
+
+/// The operator refuses these. A manifest with no namespace may be bound for the tag's own.
+pub(super) fn warn_of_foreign_tags(
+    strategy: &Strategy,
+    metadata: &ObjectMeta,
+    problems: &mut Vec<Problem>,
+) {
+    let hooks = Stage::ALL.into_iter().filter_map(|stage| strategy.hook(stage));
+    for tag in hooks.flat_map(|hook| &hook.tag_images).map(|it| it.to.stream_tag()) {
+        if tag.namespace.zip(metadata.namespace.as_deref()).is_some_and(|(its, own)| its != own) {
+            let message = format!(
+                "a hook may not set {}, which is in another namespace, so no rollout starts",
+                quoted(&tag.to_string())
+            );
+            let hint = "tag a stream of this namespace, or run `candor tag` from your pipeline";
+            problems.push(Problem::warning("spec.strategy", message).hint(hint));
+        }
     }
 }
 

@@ -2,12 +2,17 @@
 
 use std::collections::BTreeSet;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
 use crate::decode::Spec;
 use crate::problem::{absent, no_effect};
 use crate::rollout::{ImageStreamSpec, Reference, ReferenceKind, Tag};
 use crate::{FieldPath, Problem, names, quoted};
 
 const MAX_TAGS: usize = 1000;
+const INSECURE: &str = "openshift.io/image.insecureRepository";
+const ALLOW_HTTP: &str =
+    "only an administrator can allow plain HTTP, in the setting allowed-registries";
 
 impl Spec for ImageStreamSpec {
     fn validate(&self, problems: &mut Vec<Problem>) {
@@ -36,7 +41,38 @@ impl Spec for ImageStreamSpec {
                 name => names::TAG.check(path.key("name"), name),
             });
             check_source(tag, &path, problems);
+            warn_of_unused(tag, &path.key("importPolicy"), problems);
         }
+    }
+
+    fn validate_with(&self, metadata: &ObjectMeta, problems: &mut Vec<Problem>) {
+        if metadata
+            .annotations
+            .as_ref()
+            .and_then(|all| all.get(INSECURE))
+            .is_some_and(|it| it == "true")
+        {
+            problems
+                .push(no_effect(FieldPath::from("metadata.annotations").key(INSECURE), ALLOW_HTTP));
+        }
+    }
+}
+
+fn warn_of_unused(tag: &Tag, path: &FieldPath, problems: &mut Vec<Problem>) {
+    let policy = &tag.import_policy;
+    if policy.insecure {
+        problems.push(no_effect(path.key("insecure"), ALLOW_HTTP));
+    }
+    let is_looked_up = !tag.reference
+        && tag.from.as_ref().is_some_and(|from| from.kind == ReferenceKind::DockerImage);
+    if policy.scheduled && !is_looked_up {
+        let hint = "only a tag from a `DockerImage`, without `reference`, is looked up";
+        problems.push(no_effect(path.key("scheduled"), hint));
+    }
+    // OpenShift writes `Legacy` into every export.
+    if policy.import_mode.as_deref().is_some_and(|it| !["Legacy", "PreserveOriginal"].contains(&it))
+    {
+        problems.push(no_effect(path.key("importMode"), "a tag always keeps every platform"));
     }
 }
 

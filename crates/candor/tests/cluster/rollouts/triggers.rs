@@ -106,3 +106,22 @@ fn what_looks_like_a_hang_is_explained_and_history_is_kept_within_its_limit() {
     let owner = &ns.get("rc/shop-2").unwrap()["metadata"]["ownerReferences"][0];
     assert_eq!(owner["uid"], config["metadata"]["uid"]);
 }
+
+#[test]
+fn a_trigger_that_is_not_automatic_waits_for_a_request_or_an_edit_of_the_image() {
+    let ns = Namespace::new();
+    let mut config = following(json!({"name": "shop:latest"}), "one", json!({}));
+    config["spec"]["triggers"][1]["imageChangeParams"]["automatic"] = json!(false);
+    tag(&ns, 'a');
+    ns.put(&[config.clone()]);
+    assert!(ns.wait_until_stalled("dc/shop", "RolloutNotTriggered").contains("automatic: false"));
+    ns.candor(["rollout", "latest", "dc/shop"]).ok();
+    assert_revision(&ns, 1, "manual change", 'a');
+
+    tag(&ns, 'b');
+    ns.put(&[with_image(config, &image('c'))]);
+    assert_revision(&ns, 2, "image change", 'c');
+    ns.candor(["rollout", "undo", "dc/shop"]).ok();
+    assert_revision(&ns, 3, "undo to revision 1", 'a');
+    assert_eq!(ns.wait_until_ready("dc/shop")["status"]["latestVersion"], 3);
+}

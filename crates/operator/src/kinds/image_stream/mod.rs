@@ -60,13 +60,7 @@ impl Planner for ImageStream {
             }
             records.insert(tag.name.clone(), record);
         }
-        Plan {
-            obstacle: obstacle(&failing),
-            awaited,
-            warnings: insecure(self, world),
-            status: status(&records),
-            ..Plan::default()
-        }
+        Plan { obstacle: obstacle(&failing), awaited, status: status(&records), ..Plan::default() }
     }
 }
 
@@ -252,18 +246,6 @@ fn obstacle(failing: &[(&String, Cause)]) -> Option<Cause> {
         count => format!("the tag {tag} (and {count} more)"),
     };
     Some(Cause { message: format!("{tags} cannot be set: {}", cause.message), ..cause.clone() })
-}
-
-fn insecure(stream: &ImageStream, world: &World<'_>) -> Vec<String> {
-    let warning = |tag: &Tag| {
-        let Source::Image(image) = tag.source(stream.name())? else { return None };
-        let image = tag.import_policy.insecure.then(|| resolver::parse(image))?.ok()?;
-        (!allowed(image.repository.registry(), world)?.is_plain_http).then(|| format!(
-            "the tag {}: importPolicy.insecure is not acted on, as only an administrator can allow plain HTTP",
-            tag.name
-        ))
-    };
-    stream.spec.tags.iter().filter_map(warning).collect()
 }
 
 fn status(records: &Records) -> Map<String, serde_json::Value> {

@@ -20,10 +20,11 @@ const CANCELLED: &str = "RolloutCancelled";
 pub(super) const FAILED: &str = "ProgressDeadlineExceeded";
 
 /// The fields of `status` that are the kind's own.
-pub(super) const FIELDS: [&str; 12] = [
+pub(super) const FIELDS: [&str; 13] = [
     "availableReplicas",
     "details",
     "images",
+    "inheritedGeneration",
     "latestVersion",
     "observedTags",
     "readyReplicas",

@@ -14,6 +14,8 @@ mod tasks;
 mod template;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod trigger_tests;
 mod triggers;
 mod words;
 
@@ -154,6 +156,8 @@ impl<'a> Scene<'a> {
         }
 
         let mut plan = self.account(&state, &outlook, &decision, diagnosis);
+        let inherited = triggers::inherited_generation(self.world.parent);
+        plan.status.insert("inheritedGeneration".to_owned(), json!(inherited));
         plan.status.insert("observedTags".to_owned(), observed_tags);
         let alarm = decision.alarm.map(|alarm| Duration::from_secs(alarm.abs_diff(state.now)));
         plan.look_again = plan.look_again.into_iter().chain(alarm).min();

@@ -8,7 +8,7 @@ use candor_api::{Code, DeploymentConfig};
 use serde_json::{Value, json};
 
 use super::revision::{Controller, Images, annotation};
-use super::template::{edit_containers, normalised};
+use super::template::{containers, edit_containers, normalised};
 use crate::key::{Key, Resource, items, text};
 use crate::plan::{Cause, World};
 
@@ -36,6 +36,15 @@ pub(super) fn stream_key(config: &DeploymentConfig, tag: StreamTag<'_>) -> Key {
     Resource::IMAGE_STREAM.key(tag.namespace.or(config.namespace()).unwrap_or_default(), tag.stream)
 }
 
+/// The generation at which an operator that ignored edits of images left the config, or 0. Nothing
+/// that it held back starts until the spec next changes, so that an upgrade starts no rollout.
+pub(super) fn inherited_generation(config: &Value) -> i64 {
+    let status = &config["status"];
+    let is_ours = status["children"].is_array();
+    let observed = status["observedGeneration"].as_i64().filter(|_| is_ours);
+    status["inheritedGeneration"].as_i64().or(observed).unwrap_or(0)
+}
+
 pub(super) struct Triggers<'a> {
     config: &'a DeploymentConfig,
     world: &'a World<'a>,
@@ -43,8 +52,8 @@ pub(super) struct Triggers<'a> {
     revisions: &'a [Controller<'a>],
     /// The triggers whose tags have an image.
     resolved: Vec<(ImageTrigger<'a>, &'a str)>,
-    /// The first that has none, an automatic one if there is such: whether it is, and why.
-    unresolved: Option<(bool, Outlook)>,
+    /// Those that have none, each with the reason. The automatic ones come first.
+    unresolved: Vec<(ImageTrigger<'a>, Outlook)>,
 }
 
 impl<'a> Triggers<'a> {
@@ -57,10 +66,10 @@ impl<'a> Triggers<'a> {
         for trigger in config.spec.image_triggers() {
             match resolve(config, world, trigger.from) {
                 Ok(image) => resolved.push((trigger, image)),
-                Err(why) => unresolved.push((trigger.automatic, why)),
+                Err(why) => unresolved.push((trigger, why)),
             }
         }
-        let unresolved = unresolved.into_iter().min_by_key(|(is_automatic, _)| !is_automatic);
+        unresolved.sort_by_key(|(trigger, _)| !trigger.automatic);
         Self { config, world, revisions, resolved, unresolved }
     }
 
@@ -76,47 +85,75 @@ impl<'a> Triggers<'a> {
         let requested = annotation(parent, REQUEST).parse::<i32>().map_or(0, i64::from);
         // The latest revision is made again if someone has deleted it.
         let number = (newest + 1).max(on_record).max(requested);
+        let mut unresolved = std::mem::take(&mut self.unresolved).into_iter();
         let undone = self.undone(number);
         let is_edited = self.is_edited(made_from);
         let moved = self.moved();
-
-        let (message, cause) = if let Some(earlier) = undone {
-            (format!("undo to revision {}", earlier.number), json!({"type": "Manual"}))
-        } else if requested > newest {
-            ("manual change".to_owned(), json!({"type": "Manual"}))
-        } else if let Some((trigger, image)) = moved.first() {
-            let from =
-                json!({"kind": "DockerImage", "name": image, "namespace": trigger.from.namespace});
+        let is_requested = requested > newest;
+        let is_inherited = parent["metadata"]["generation"] == inherited_generation(parent);
+        let is_first = newest.max(on_record) == 0;
+        let edits = self.image_edits(made_from);
+        // As on OpenShift, any image trigger makes a new image a reason to roll out.
+        let has_image_trigger = spec.image_triggers().next().is_some();
+        let edit = edits.values().next().filter(|_| has_image_trigger);
+        let image_change = |image: &str, namespace: Option<&str>| {
+            let from = json!({"kind": "DockerImage", "name": image, "namespace": namespace});
             (
                 "image change".to_owned(),
                 json!({"type": "ImageChange", "imageTrigger": {"from": from}}),
             )
-        } else if on_record > newest || (is_edited && spec.has_config_trigger()) {
+        };
+
+        let (message, cause) = if let Some(earlier) = undone {
+            (format!("undo to revision {}", earlier.number), json!({"type": "Manual"}))
+        } else if is_requested {
+            ("manual change".to_owned(), json!({"type": "Manual"}))
+        } else if is_first && spec.awaits_first_request() {
+            return Outlook::Blocked(self.not_triggered(0));
+        } else if let Some((trigger, image)) = moved.first() {
+            image_change(image, trigger.from.namespace)
+        } else if let Some(image) = edit.filter(|_| !is_inherited) {
+            image_change(image, None)
+        } else if on_record > newest
+            || (is_edited && spec.has_config_trigger())
+            || (is_first && !is_inherited)
+        {
             ("config change".to_owned(), json!({"type": "ConfigChange"}))
         } else {
-            return match self.unresolved.take() {
-                Some((true, why)) => why,
+            return match unresolved.next() {
+                Some((trigger, why)) if trigger.automatic => why,
+                _ if edit.is_some() => Outlook::Blocked(self.edited_before_upgrade()),
                 _ if is_edited => Outlook::Blocked(self.not_triggered(newest)),
                 _ => Outlook::UpToDate,
             };
         };
 
-        let tagged = by_container(self.resolved.iter());
+        // Only a request reads the tag of a trigger that is not automatic.
+        let mut tagged = by_container(self.resolved.iter());
         let mut images = tagged.clone();
         if let Some(earlier) = undone {
             images.extend(self.triggered(earlier.images()));
-        } else if let Some(last) = self.revisions.last().filter(|_| requested <= newest) {
-            // An image stays until its own trigger fires, so that an undo outlasts later edits.
-            let followed = last.tagged();
-            images.extend(self.triggered(last.images()).filter(|it| followed.contains_key(&it.0)));
-            images.extend(by_container(moved.into_iter()));
+        } else if !is_requested {
+            images.extend(self.triggered(written(spec)).filter(|it| !self.is_automatic(&it.0)));
+            if let Some(last) = self.revisions.last() {
+                // An image stays until its own trigger fires, so that an undo outlasts later edits.
+                let followed = last.tagged();
+                let stays = |name: &String| followed.contains_key(name) || !self.is_automatic(name);
+                images.extend(self.triggered(last.images()).filter(|it| stays(&it.0)));
+                images.extend(by_container(moved.into_iter()));
+                images.extend(self.triggered(edits));
+            }
         }
-        let mut containers = spec.image_triggers().flat_map(|trigger| trigger.containers);
-        let needs_no_tag = undone.is_some() && containers.all(|name| images.contains_key(name));
+        // A trigger that is made automatic later must find that its tag has yet to be followed.
+        tagged.retain(|name, image| self.is_automatic(name) || images.get(name) == Some(image));
         if spec.paused {
             return Outlook::Blocked(self.paused(&message));
         }
-        if let Some((_, why)) = self.unresolved.take().filter(|_| !needs_no_tag) {
+        let needs_tag = |trigger: &ImageTrigger<'_>| {
+            let reads_tag = undone.is_none() && (trigger.automatic || is_requested || is_inherited);
+            reads_tag || !trigger.containers.iter().all(|name| images.contains_key(name))
+        };
+        if let Some((_, why)) = unresolved.find(|(trigger, _)| needs_tag(trigger)) {
             return why;
         }
         if let Some(cause) = self.foreign_tag() {
@@ -124,6 +161,19 @@ impl<'a> Triggers<'a> {
         }
         let details = json!({"message": message, "causes": [cause]});
         Outlook::Due(Due { number, images, tagged, details })
+    }
+
+    /// The images written since the last revision, less those that an automatic trigger overrules.
+    fn image_edits(&self, made_from: Option<&DeploymentConfigSpec>) -> Images {
+        let Some(before) = made_from.map(written) else { return Images::new() };
+        let mut images = written(&self.config.spec);
+        images.retain(|name, image| !self.is_automatic(name) && before.get(name) != Some(image));
+        images
+    }
+
+    fn is_automatic(&self, container: &str) -> bool {
+        let automatic = self.config.spec.image_triggers().filter(|trigger| trigger.automatic);
+        automatic.flat_map(|trigger| trigger.containers).any(|name| name == container)
     }
 
     fn undone(&self, number: i64) -> Option<Controller<'a>> {
@@ -177,10 +227,22 @@ impl<'a> Triggers<'a> {
         };
         let why = match self.config.spec.triggers.as_deref() {
             Some([]) => "`triggers: []` leaves every rollout to you",
+            _ if newest == 0 && self.config.spec.image_triggers().next().is_some() => {
+                "an image trigger with `automatic: false` leaves the first rollout to you"
+            }
             _ => "it has no ConfigChange trigger",
         };
         let fix = super::words::command(self.config, "latest");
         Cause::lasting(Code::RolloutNotTriggered, format_args!("{what}, and {why}"), fix)
+    }
+
+    fn edited_before_upgrade(&self) -> Cause {
+        let [pause, resume] = ["pause", "resume"].map(|it| super::words::command(self.config, it));
+        Cause::lasting(
+            Code::RolloutNotTriggered,
+            "an image was edited before Candor was upgraded, and an upgrade starts no rollout",
+            format_args!("any change of the spec rolls it out, such as: {pause} && {resume}"),
+        )
     }
 
     fn paused(&self, change: &str) -> Cause {
@@ -200,6 +262,13 @@ impl<'a> Triggers<'a> {
             "tag a stream of this namespace, or run `candor tag` from your pipeline",
         ))
     }
+}
+
+/// The template's own images. A container that a trigger names may have none.
+fn written(spec: &DeploymentConfigSpec) -> Images {
+    let pairs = containers(&spec.template).map(|it| (text(it, "/name"), text(it, "/image").trim()));
+    let named = pairs.filter(|(_, image)| !image.is_empty());
+    named.map(|(name, image)| (name.to_owned(), image.to_owned())).collect()
 }
 
 fn by_container<'t>(triggers: impl Iterator<Item = &'t (ImageTrigger<'t>, &'t str)>) -> Images {

@@ -9,3 +9,4 @@ mod mirror;
 mod native;
 mod pod;
 mod run;
+mod schedule;

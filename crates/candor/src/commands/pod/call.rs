@@ -6,12 +6,13 @@ use std::time::Duration;
 use candor_api::{Code, causes};
 use candor_provision::diagnosis::{Cause, redact};
 use candor_runtime::{Sender, event_headers};
-use reqwest::{Client, Method, Response, Url, redirect};
+use reqwest::{Certificate, Client, Method, Response, Url, redirect};
 
 use super::Fault;
 use crate::output;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const MOST_REDIRECTS: usize = 20;
 const FIX: &str = "run `candor why` and `candor logs` on the function";
 
 #[derive(clap::Args)]
@@ -33,7 +34,12 @@ impl Call {
         while let Some(piece) = response.chunk().await.map_err(|error| self.unanswered(error))? {
             output::relay_data(&piece);
         }
-        let news = format!("{} answered {}", redact(self.url.as_str()), response.status());
+        let mut news = format!("{} answered {}", redact(self.url.as_str()), response.status());
+        if response.url() != &self.url {
+            // The rest of that address may hold a token.
+            news +=
+                &format!(" after a redirect to {}", response.url().origin().ascii_serialization());
+        }
         if !response.status().is_success() {
             return Err(Fault::new(Code::ApplicationCrashed, news, FIX));
         }
@@ -44,11 +50,14 @@ impl Call {
     async fn send(&self) -> reqwest::Result<Response> {
         let payload = self.payload.clone().unwrap_or_default();
         let method = if payload.is_empty() { Method::GET } else { Method::POST };
-        // The call stays inside the cluster, and our image has no CA store to load.
+        // Our image has no CA store to load, and a redirect may lead out of the cluster.
+        let roots = webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter();
         let client = Client::builder()
             .no_proxy()
-            .tls_certs_only([])
-            .redirect(redirect::Policy::none())
+            .tls_certs_only(roots.flat_map(|der| Certificate::from_der(der)))
+            .redirect(redirect::Policy::limited(MOST_REDIRECTS))
+            // An address on the way may hold a token.
+            .referer(false)
             .connect_timeout(CONNECT_TIMEOUT)
             .timeout(self.timeout)
             .build()?;

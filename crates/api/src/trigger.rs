@@ -2,13 +2,17 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::decode::{Spec, missing, non_empty};
 use crate::schedule::Schedule;
-use crate::{Problem, names, quoted};
+use crate::{FieldPath, Problem, check_literal_path, ingress, names, quoted};
+
+/// A schedule's payload travels in a variable, and Linux allows one 128 KiB.
+const LARGEST_PAYLOAD: usize = 120 << 10;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "kebab-case")]
@@ -36,6 +40,15 @@ impl HttpTriggerSpec {
     /// The path, with exactly one leading slash.
     pub fn path(&self) -> String {
         format!("/{}", self.path.as_deref().unwrap_or_default().trim_start_matches('/'))
+    }
+
+    /// Whether an annotation only restates the password, which the operator enforces in its own way.
+    pub fn is_password_annotation(name: &str, value: &str) -> bool {
+        match name.split_once("ingress.kubernetes.io/auth-") {
+            Some((_, "secret" | "secret-type" | "realm")) => true,
+            Some((_, "type")) => value == "basic",
+            _ => false,
+        }
     }
 
     fn check_path(&self) -> Option<Problem> {
@@ -92,8 +105,17 @@ impl Spec for HttpTriggerSpec {
         ] {
             problems.extend(name.as_ref().and_then(|name| rule.check(path, name)));
         }
-        problems.extend(self.check_path());
+        problems
+            .extend(check_literal_path("spec.path", &self.path()).or_else(|| self.check_path()));
         problems.extend(self.check_gateway());
+        if self.cors_enable && !matches!(self.gateway.as_deref(), Some("nginx" | "traefik")) {
+            let problem = Problem::warning("spec.cors-enable", "this has no effect on a cluster");
+            problems.push(
+                problem.hint(
+                    "set the gateway to nginx or traefik, or use your controller's own setting",
+                ),
+            );
+        }
         if self.tls && self.tls_secret.is_some() {
             problems.push(
                 Problem::error(
@@ -102,6 +124,30 @@ impl Spec for HttpTriggerSpec {
                 )
                 .hint("turn ACME off to use this Secret, or remove the Secret's name"),
             );
+        }
+    }
+
+    /// Only the cluster knows whose a class is, so this goes by the usual names.
+    fn validate_with(&self, metadata: &ObjectMeta, problems: &mut Vec<Problem>) {
+        let Some(annotations) = &metadata.annotations else { return };
+        let class = annotations.get(ingress::CLASS).or(self.gateway.as_ref());
+        let controller = match class.map(String::as_str) {
+            Some("nginx") => ingress::NGINX,
+            Some("traefik") => ingress::TRAEFIK,
+            Some("kong") => ingress::KONG,
+            _ => return,
+        };
+        let has_password = self.basic_auth_secret.is_some()
+            || annotations.keys().any(|name| name.ends_with("ingress.kubernetes.io/auth-secret"));
+        for name in ingress::unenforced(annotations, Some(controller)) {
+            if !(has_password && Self::is_password_annotation(name, &annotations[name])) {
+                let path = FieldPath::from("metadata.annotations").key(name);
+                let message = format!(
+                    "{controller} ignores this guard, and a route that it serves stays closed"
+                );
+                let hint = "use that controller's own mechanism, and remove the annotation";
+                problems.push(Problem::warning(path, message).hint(hint));
+            }
         }
     }
 }
@@ -117,6 +163,16 @@ pub struct CronJobTriggerSpec {
 }
 
 impl CronJobTriggerSpec {
+    /// Why a cluster cannot send the payload. A laptop can.
+    pub fn check_size(&self) -> Option<Problem> {
+        let size = self.payload.as_ref()?.to_string().len();
+        (size > LARGEST_PAYLOAD).then(|| {
+            let message =
+                format!("it is {size} bytes, over a cluster's limit of {LARGEST_PAYLOAD}");
+            Problem::warning("spec.payload", message).hint("send a reference to the data instead")
+        })
+    }
+
     /// The first firing after `time`, with the schedule read in UTC. None if it never fires.
     pub fn next_after(&self, time: SystemTime) -> Option<SystemTime> {
         self.schedule.parse::<Schedule>().ok()?.next_after(time)
@@ -128,6 +184,7 @@ impl Spec for CronJobTriggerSpec {
         const PATH: &str = "spec.schedule";
         const HINT: &str = "write minute, hour, day of the month, month and day of the week, as in \"30 2 * * *\", or a macro such as \"@hourly\"";
         problems.extend(check_target(&self.function_name));
+        problems.extend(self.check_size());
         let schedule = quoted(&self.schedule);
         problems.extend(match self.schedule.parse::<Schedule>() {
             _ if self.schedule.is_empty() => Some(missing(PATH, HINT)),
@@ -147,5 +204,40 @@ fn check_target(function: &str) -> Option<Problem> {
     match function {
         "" => Some(missing(PATH, "name the Function to call")),
         name => names::FUNCTION.check(PATH, name),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    #[test]
+    fn what_a_cluster_ignores_or_refuses_has_a_warning() {
+        let (http, cron) = ("HTTPTrigger", "CronJobTrigger");
+        let list = json!({"nginx.ingress.kubernetes.io/whitelist-source-range": "10.0.0.0/8"});
+        let password = json!({"ingress.kubernetes.io/auth-secret": "staff", "ingress.kubernetes.io/auth-type": "basic"});
+        let large = json!({"schedule": "@daily", "payload": "x".repeat(120 << 10)});
+        for (kind, mut spec, annotations, expected) in [
+            (http, json!({"cors-enable": true}), &Value::Null, Some("no effect")),
+            (
+                http,
+                json!({"cors-enable": true, "gateway": "kong"}),
+                &Value::Null,
+                Some("no effect"),
+            ),
+            (http, json!({"gateway": "traefik"}), &list, Some("stays closed")),
+            (http, json!({"gateway": "nginx", "cors-enable": true}), &list, None),
+            (http, json!({"gateway": "traefik"}), &password, None),
+            (cron, large, &Value::Null, Some("over a cluster's limit")),
+        ] {
+            spec["function-name"] = json!("app");
+            let metadata = json!({"name": "t", "annotations": annotations});
+            let decoded = crate::decode(
+                &json!({"apiVersion": "kubeless.io/v1beta1", "kind": kind, "metadata": metadata, "spec": spec}),
+            );
+            let said = Vec::from_iter(decoded.problems.iter().map(ToString::to_string));
+            assert!(decoded.object.is_some() && said.len() == expected.iter().len(), "{said:?}");
+            assert!(expected.is_none_or(|words| said[0].contains(words)), "{said:?}");
+        }
     }
 }

@@ -147,6 +147,8 @@ impl<'a> Applier<'a> {
     }
 
     async fn apply(&mut self, key: &Key, body: &Value) -> Result<(), Setback> {
+        // Without a watch, nothing would tell us what becomes of it.
+        self.context.cache().check_listed(key.resource).map_err(Setback::Blocked)?;
         let object = complete(key, body, self.key.resource, self.parent);
         let wish = digest(&object);
         let earlier =

@@ -128,8 +128,14 @@ impl Cache {
         gone.iter().flat_map(|key| self.replace(key, None)).collect()
     }
 
-    pub(crate) fn watch_failed(&mut self, resource: Resource, cause: Cause) {
-        self.watches.entry(resource).or_default().error = Some(cause);
+    /// Returns whether the cause is a new one.
+    pub(crate) fn watch_failed(&mut self, resource: Resource, cause: Cause) -> bool {
+        self.watches.entry(resource).or_default().error.replace(cause.clone()) != Some(cause)
+    }
+
+    /// What was listed no longer counts, as when the kind's definition has been deleted.
+    pub(crate) fn watch_ended(&mut self, resource: Resource) {
+        self.watches.entry(resource).or_default().has_listed = false;
     }
 
     /// Takes in the answer to our own write, so that the next look does not see the state before it.

@@ -100,13 +100,13 @@ impl Context {
             .replace(Arc::new(settings.clone()))
             .is_none_or(|earlier| *earlier != settings)
         {
-            let cache = self.cache();
-            let parents = Resource::served()
-                .flat_map(|resource| cache.keys(resource, None))
-                .cloned()
-                .collect();
-            self.wake(parents);
+            self.wake_all();
         }
+    }
+
+    pub(crate) fn wake_all(&self) {
+        let cache = self.cache();
+        self.wake(Resource::served().flat_map(|kind| cache.keys(kind, None)).cloned().collect());
     }
 
     /// The cache holds only what has our label, and may lag, so a miss proves nothing.
@@ -177,6 +177,7 @@ impl Context {
     /// Logs a notice and records it as an Event. The status is what counts, so a failure is only logged.
     pub(crate) async fn tell(&self, key: &Key, object: &Value, notice: Notice) {
         let Notice { is_warning, reason, message } = notice;
+        let message = clipped(&message, LONGEST_NOTICE);
         tracing::info!(namespace = key.namespace, object = %key, reason, "{message}");
         let now = Timestamp::now();
         let event = json!({
@@ -187,7 +188,7 @@ impl Context {
             },
             "type": if is_warning { "Warning" } else { "Normal" },
             "reason": reason,
-            "message": clipped(&message, LONGEST_NOTICE),
+            "message": message,
             "source": {"component": "candor"},
             "reportingComponent": "candor",
             "firstTimestamp": format!("{now:.0}"), "lastTimestamp": format!("{now:.0}"), "count": 1,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use candor_api::Code;
-use candor_why::{Evidence, Report, Subject, diagnose};
+use candor_why::{Report, Subject, diagnose};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -12,6 +12,7 @@ use crate::context::Context;
 use crate::key::{Key, Resource, items, text};
 use crate::kinds::scaling::is_on_demand;
 use crate::plan::Cause;
+use crate::redaction;
 use crate::status::Health;
 
 /// Some causes show only in Events or with time, and no watch of ours reports those.
@@ -87,32 +88,14 @@ async fn explain(context: &Context, deployment: &Value) -> Result<Option<Cause>,
 pub(crate) async fn examine(context: &Context, key: &Key) -> Result<Report, Cause> {
     let live = context.look_up(key).await.map_err(|error| error.cause())?;
     let Some(object) = live.map(|live| live.object) else { return Ok(Report::default()) };
-    // A container's last words are about to be quoted, and may repeat a Secret that it was given.
-    let speaker = {
-        let cache = context.cache();
-        let pods = cache.owned_by(key).chain([key]).filter_map(|pod| cache.get(pod));
-        pods.map(|live| live.object).find(has_last_words).unwrap_or_default()
-    };
-    let mut secrets = Vec::new();
-    for name in candor_why::secrets_of(&speaker).collect::<BTreeSet<_>>() {
-        let secret = context.server.get(&Resource::SECRET.key(&key.namespace, name)).await;
-        secrets.extend(secret.map_err(|error| error.cause())?);
-    }
-    diagnose_with_pods(context, key, &object, secrets).await
-}
-
-fn has_last_words(pod: &Value) -> bool {
-    let lists = ["/status/initContainerStatuses", "/status/containerStatuses"];
-    lists.iter().flat_map(|list| items(pod, list)).any(|status| {
-        ["state", "lastState"].iter().any(|run| status[run]["terminated"]["message"].is_string())
-    })
+    diagnose_with_pods(context, key, &object, Vec::new()).await
 }
 
 async fn diagnose_with_pods(
     context: &Context,
     key: &Key,
     subject: &Value,
-    mut related: Vec<Value>,
+    related: Vec<Value>,
 ) -> Result<Report, Cause> {
     let now = Timestamp::now();
     let mut pods: Vec<_> = {
@@ -127,27 +110,29 @@ async fn diagnose_with_pods(
     pods.sort_by_cached_key(|pod| {
         (Some(owner(pod)) != newest, created(pod), text(pod, "/metadata/name").to_owned())
     });
-    let is_stuck = |pod: &&Value| {
+    let is_stuck = |pod: &Value| {
         let is_ready = items(pod, "/status/conditions")
             .iter()
             .any(|each| each["type"] == "Ready" && each["status"] == "True");
         !is_ready && created(pod).is_some_and(|created| created <= now - EVENTS_AFTER)
     };
-    let stuck: Vec<_> = pods.iter().filter(is_stuck).take(PODS_WITH_EVENTS).collect();
-    let sources: BTreeSet<_> = stuck.iter().flat_map(|pod| sources(&key.namespace, pod)).collect();
-    for pod in stuck {
-        let selector = format!("involvedObject.uid={}", text(pod, "/metadata/uid"));
-        let selector = ("fieldSelector", &*selector);
-        let events = context.server.list(Resource::EVENT, &key.namespace, selector).await;
-        related.extend(events.map_err(|error| error.cause())?);
+    let (mut sources, mut with_events, mut stuck) = (BTreeSet::new(), Vec::new(), 0);
+    for pod in pods {
+        let mut events = Vec::new();
+        if stuck < PODS_WITH_EVENTS && is_stuck(&pod) {
+            stuck += 1;
+            sources.extend(sources_of(&key.namespace, &pod));
+            let selector = format!("involvedObject.uid={}", text(&pod, "/metadata/uid"));
+            let listed =
+                context.server.list(Resource::EVENT, &key.namespace, ("fieldSelector", &selector));
+            events = listed.await.map_err(|error| error.cause())?;
+        }
+        with_events.push((pod, events));
     }
 
-    let mut evidence = Evidence::new(now);
-    related
-        .into_iter()
-        .chain(pods)
-        .chain([subject.clone()])
-        .for_each(|object| evidence.add(object));
+    let mut evidence = redaction::evidence(&context.server, with_events, now).await;
+    let workload = (key.resource != Resource::POD).then(|| subject.clone());
+    related.into_iter().chain(workload).for_each(|object| evidence.add(object));
     let report = diagnose(&evidence, &Subject::of(subject));
     if !report.findings.iter().any(|finding| finding.code == Code::ConfigMissing) {
         return Ok(report);
@@ -161,7 +146,7 @@ async fn diagnose_with_pods(
 }
 
 /// The Secrets and ConfigMaps that a pod names.
-fn sources(namespace: &str, pod: &Value) -> Vec<Key> {
+fn sources_of(namespace: &str, pod: &Value) -> Vec<Key> {
     let secrets = candor_why::secrets_of(pod).map(|name| Resource::SECRET.key(namespace, name));
     let maps = candor_why::config_maps_of(pod).map(|it| Resource::CONFIG_MAP.key(namespace, it));
     secrets.chain(maps).collect()

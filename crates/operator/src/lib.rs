@@ -16,10 +16,13 @@ mod lease;
 mod plan;
 mod queue;
 mod reconcile;
+mod redaction;
 mod resolver;
 mod server;
 mod status;
 mod telemetry;
+#[cfg(test)]
+mod tests;
 mod watch;
 
 use std::sync::Arc;
@@ -38,9 +41,6 @@ use crate::lease::Election;
 use crate::queue::Next;
 use crate::server::Server;
 use crate::telemetry::Telemetry;
-
-/// How many objects are looked at at once.
-const CONCURRENCY: usize = 16;
 
 pub struct Operator {
     pub client: Client,
@@ -74,10 +74,7 @@ impl Operator {
                 );
                 tokio::select! {
                     () = election.hold() => tracing::warn!("the lease could not be renewed, so work stops"),
-                    _ = join_all(watch::watched(&foreign).map(|resource| watch::follow(&context, resource))) => {}
-                    () = watch::follow_settings(&context) => {}
-                    () = context.relay_answers() => {}
-                    () = work(&context, &foreign) => {}
+                    () = lead(&context, &foreign) => {}
                 }
                 telemetry.leading.set(0);
             }
@@ -91,12 +88,22 @@ impl Operator {
     }
 }
 
+/// Watches and works, for ever.
+async fn lead(context: &Context, foreign: &[Resource]) {
+    tokio::select! {
+        _ = join_all(watch::watched(foreign).map(|resource| watch::follow(context, resource))) => {}
+        () = watch::follow_settings(context) => {}
+        () = context.relay_answers() => {}
+        () = work(context, foreign) => {}
+    }
+}
+
 async fn work(context: &Context, foreign: &[Resource]) {
     let kinds = watch::watched(foreign).count();
     let mut running = FuturesUnordered::new();
     loop {
         let settings = context.settings().filter(|_| context.cache().kinds_heard_from() == kinds);
-        while let Some(settings) = settings.clone().filter(|_| running.len() < CONCURRENCY) {
+        while let Some(settings) = settings.clone() {
             let Some(key) = context.queue().start_next(Instant::now()) else { break };
             if foreign.contains(&key.resource) {
                 context.queue().finish(key, Next::OnNews, Instant::now());
@@ -105,10 +112,7 @@ async fn work(context: &Context, foreign: &[Resource]) {
             }
         }
         context.telemetry.waiting.set(context.queue().waiting() as i64);
-        let timer = context
-            .queue()
-            .next_timer()
-            .filter(|_| settings.is_some() && running.len() < CONCURRENCY);
+        let timer = context.queue().next_timer().filter(|_| settings.is_some());
         tokio::select! {
             Some((key, next)) = running.next() => context.queue().finish(key, next, Instant::now()),
             () = context.news.notified() => {}

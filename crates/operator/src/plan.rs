@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use candor_api::{Code, Settings};
+use candor_api::{Code, Problem, Settings};
 use candor_why::Report;
 use jiff::Timestamp;
 use serde_json::{Map, Value};
@@ -182,6 +182,14 @@ impl Cause {
         fix: impl std::fmt::Display,
     ) -> Self {
         Self { code, message: format!("{summary}; fix: {fix}"), clears_by_itself: false }
+    }
+}
+
+/// For a limit that only a cluster has, of which validation merely warns.
+impl From<Problem> for Cause {
+    fn from(Problem { path, message, hint, .. }: Problem) -> Self {
+        let fix = hint.as_deref().unwrap_or(Code::InvalidSpec.usual_fix());
+        Self::lasting(Code::InvalidSpec, format_args!("{path}: {message}"), fix)
     }
 }
 

@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
-use crate::key::Key;
+use crate::key::{Key, Resource};
 
+/// How many objects of one kind are looked at at once. A kind whose requests hang uses up only its own share.
+const CONCURRENCY: usize = 16;
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
 
@@ -20,7 +22,7 @@ pub(crate) enum Next {
 #[derive(Default)]
 pub(crate) struct Queue {
     /// Due, and not being looked at.
-    order: VecDeque<Key>,
+    order: BTreeMap<Resource, VecDeque<Key>>,
     due: BTreeSet<Key>,
     running: BTreeSet<Key>,
     timers: BTreeSet<(Instant, Key)>,
@@ -31,7 +33,7 @@ pub(crate) struct Queue {
 impl Queue {
     pub(crate) fn wake(&mut self, key: Key) {
         if self.due.insert(key.clone()) && !self.running.contains(&key) {
-            self.order.push_back(key);
+            self.order.entry(key.resource).or_default().push_back(key);
         }
     }
 
@@ -40,7 +42,11 @@ impl Queue {
             let (_, key) = self.timers.pop_first()?;
             self.wake(key);
         }
-        let key = self.order.pop_front()?;
+        let has_room = |kind: Resource| {
+            self.running.iter().filter(|key| key.resource == kind).count() < CONCURRENCY
+        };
+        let mut kinds = self.order.iter_mut().filter(|(kind, _)| has_room(**kind));
+        let key = kinds.find_map(|(_, keys)| keys.pop_front())?;
         self.due.remove(&key);
         if let Some(time) = self.timer_of.remove(&key) {
             self.timers.remove(&(time, key.clone()));
@@ -62,7 +68,7 @@ impl Queue {
             }
         };
         if self.due.contains(&key) {
-            self.order.push_back(key);
+            self.order.entry(key.resource).or_default().push_back(key);
         } else if let Some(pause) = pause {
             self.timer_of.insert(key.clone(), now + pause);
             self.timers.insert((now + pause, key));
@@ -74,14 +80,23 @@ impl Queue {
     }
 
     pub(crate) fn waiting(&self) -> usize {
-        self.order.len()
+        self.order.values().map(VecDeque::len).sum()
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::key::Resource;
+
+    #[test]
+    fn a_kind_whose_looks_never_end_leaves_room_for_the_others() {
+        let (mut queue, now) = (Queue::default(), Instant::now());
+        (0..100).for_each(|name| queue.wake(Resource::FUNCTION.key("ns", &name.to_string())));
+        assert_eq!(std::iter::from_fn(|| queue.start_next(now)).count(), CONCURRENCY);
+        let stream = Resource::IMAGE_STREAM.key("ns", "s");
+        queue.wake(stream.clone());
+        assert_eq!(queue.start_next(now), Some(stream));
+    }
 
     #[test]
     fn news_during_a_look_gives_exactly_one_more() {

@@ -179,9 +179,9 @@ async fn observe<'a>(
 }
 
 async fn read(context: &Context, key: &Key) -> Result<Vec<Value>, Cause> {
+    context.cache().check_listed(key.resource)?;
     if key.name.is_empty() {
         let cache = context.cache();
-        cache.check_listed(key.resource)?;
         let all = cache.keys(key.resource, Some(&key.namespace)).filter_map(|key| cache.get(key));
         return Ok(all.map(|live| live.object).collect());
     }

@@ -12,8 +12,9 @@ use serde_json::{Value, json};
 use crate::fields::MANAGER;
 use crate::key::{Key, Resource};
 use crate::plan::Cause;
+use crate::redaction;
 
-const REQUEST_LIMIT: Duration = Duration::from_secs(40);
+pub(crate) const REQUEST_LIMIT: Duration = Duration::from_secs(40);
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {verb} {key}: {failure}")]
@@ -33,10 +34,24 @@ enum Failure {
 
 impl ApiError {
     pub(crate) fn new(verb: &'static str, key: &Key, error: kube::Error) -> Self {
+        Self::echoing(verb, key, error, &Value::Null)
+    }
+
+    /// The server and its webhooks may repeat any part of what was `sent`.
+    fn echoing(verb: &'static str, key: &Key, error: kube::Error, sent: &Value) -> Self {
         let failure = match error {
-            kube::Error::Api(status) => Failure::Refused(status),
-            error => Failure::Unanswered(root_cause(&error)),
+            kube::Error::Api(mut status) => {
+                status.message = redaction::of_echo(&status.message, sent);
+                Failure::Refused(status)
+            }
+            error => Failure::Unanswered(redaction::of_echo(&root_cause(&error), sent)),
         };
+        Self { verb, key: Box::new(key.clone()), failure }
+    }
+
+    pub(crate) fn late(verb: &'static str, key: &Key, limit: Duration) -> Self {
+        let failure =
+            Failure::Unanswered(format!("the API server did not answer within {limit:?}"));
         Self { verb, key: Box::new(key.clone()), failure }
     }
 
@@ -89,6 +104,14 @@ impl ApiError {
                 Code::AuthUnenforceable,
                 "Traefik needs a Middleware for a password or for CORS, and this cluster does not serve that kind",
                 "install Traefik's CRDs, and enable its kubernetescrd provider",
+            );
+        }
+        if self.is_not_found() && self.key.resource.is_served() && self.key.name.is_empty() {
+            let Resource { plural, group, .. } = self.key.resource;
+            return Cause::lasting(
+                Code::ApiError,
+                format_args!("it needs {plural}.{group}, which this cluster does not serve"),
+                "run `candor install`, which restores that CustomResourceDefinition",
             );
         }
         if let Some(finding) = candor_why::refusal(&status.message) {
@@ -218,10 +241,10 @@ impl Server {
         };
         let response = self.0.request(request.map_err(|error| unanswered(error.to_string()))?);
         match tokio::time::timeout(REQUEST_LIMIT, response).await {
-            Ok(result) => result.map_err(|error| ApiError::new(verb, key, error)),
-            Err(_) => {
-                Err(unanswered(format!("the API server did not answer within {REQUEST_LIMIT:?}")))
-            }
+            Ok(result) => result.map_err(|error| {
+                ApiError::echoing(verb, key, error, body.map_or(&Value::Null, |(_, sent)| sent))
+            }),
+            Err(_) => Err(ApiError::late(verb, key, REQUEST_LIMIT)),
         }
     }
 }

@@ -123,9 +123,11 @@ fn condition<'a>(status: &'a Value, kind: &str) -> Option<&'a Value> {
     items(status, "/conditions").iter().find(|condition| condition["type"] == kind)
 }
 
-/// Text that is safe for a terminal, of at most `longest` bytes.
+/// Text for a status, an Event or the log: without credentials, safe for a terminal, and of at
+/// most `longest` bytes.
 pub(crate) fn clipped(message: &str, longest: usize) -> String {
-    let message = printable(message);
+    let message = candor_why::redacted(message, &[]);
+    let message = printable(&message);
     if message.len() <= longest {
         return message.into_owned();
     }

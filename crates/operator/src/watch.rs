@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::pin::pin;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use candor_api::{SYSTEM_NAMESPACE, Settings};
 use futures::StreamExt;
@@ -15,17 +15,28 @@ use serde_json::json;
 use crate::context::Context;
 use crate::key::Resource;
 use crate::kinds::MANAGED_LABEL;
-use crate::server::{ApiError, typed};
+use crate::server::{ApiError, REQUEST_LIMIT, typed};
 
 /// A parsed object is many times the size of its text, so a larger page would set the peak memory.
 const PAGE: u32 = 50;
 const AFTER_ERROR: Duration = Duration::from_secs(1);
-/// For a kind such as Traefik's, which a cluster may never have.
-const AFTER_UNKNOWN_KIND: Duration = Duration::from_secs(15);
+/// A cluster may never have a kind such as Traefik's.
+const AFTER_UNKNOWN_KIND: Duration = Duration::from_secs(5);
+/// How long the other kinds wait for one whose list makes no progress.
+const SILENCE: Duration = Duration::from_secs(5);
+/// The kinds that are watched whether or not they have our label. Anyone's autoscaler may conflict
+/// with scaling on demand.
+const UNLABELLED: [Resource; 3] =
+    [Resource::AUTOSCALER, Resource::INGRESS_CLASS, Resource::LIMIT_RANGE];
 
 /// `foreign` are the served kinds that the cluster serves itself.
 pub(crate) fn watched(foreign: &[Resource]) -> impl Iterator<Item = Resource> {
-    let others = [Resource::REPLICATION_CONTROLLER, Resource::POD, Resource::LIMIT_RANGE];
+    let others = [
+        Resource::REPLICATION_CONTROLLER,
+        Resource::POD,
+        Resource::LIMIT_RANGE,
+        Resource::INGRESS_CLASS,
+    ];
     let is_needed = |resource: &Resource| match *resource {
         // Triggers follow streams, whoever serves those.
         Resource::IMAGE_STREAM if !foreign.contains(&Resource::DEPLOYMENT_CONFIG) => true,
@@ -36,6 +47,13 @@ pub(crate) fn watched(foreign: &[Resource]) -> impl Iterator<Item = Resource> {
 }
 
 pub(crate) async fn follow(context: &Context, resource: Resource) {
+    loop {
+        list_and_watch(context, resource).await;
+    }
+}
+
+/// Returns when it is time to start again from a list.
+async fn list_and_watch(context: &Context, resource: Resource) {
     let Resource { kind, group, version, plural } = resource;
     let description = ApiResource {
         group: group.into(),
@@ -45,8 +63,7 @@ pub(crate) async fn follow(context: &Context, resource: Resource) {
         plural: plural.into(),
     };
     let mut config = Config::default().page_size(PAGE);
-    // Anyone's autoscaler may conflict with scaling on demand.
-    if !resource.is_served() && ![Resource::LIMIT_RANGE, Resource::AUTOSCALER].contains(&resource) {
+    if !resource.is_served() && !UNLABELLED.contains(&resource) {
         config = config.labels(MANAGED_LABEL);
     }
     let mut events = pin!(watcher(
@@ -58,11 +75,28 @@ pub(crate) async fn follow(context: &Context, resource: Resource) {
         let object = typed(resource, json!(object));
         (resource.key_of(&object), object)
     };
-    while let Some(event) = events.next().await {
+    let (mut is_listing, mut heard) = (true, Instant::now());
+    loop {
+        let event = match tokio::time::timeout(SILENCE, events.next()).await {
+            Ok(Some(event)) => event,
+            Ok(None) => return,
+            Err(_) if !is_listing => continue,
+            Err(_) if heard.elapsed() > REQUEST_LIMIT => return,
+            Err(_) => {
+                note_failure(
+                    context,
+                    resource,
+                    &ApiError::late("list", &resource.key("", ""), SILENCE),
+                );
+                continue;
+            }
+        };
+        heard = Instant::now();
         let is_deleted = matches!(event, Ok(Event::Delete(_)));
         let parents = match event {
             Ok(Event::Init) => {
                 present.clear();
+                is_listing = true;
                 continue;
             }
             Ok(Event::InitApply(object)) => {
@@ -71,14 +105,27 @@ pub(crate) async fn follow(context: &Context, resource: Resource) {
                 context.cache().listed(&key, object)
             }
             Ok(Event::InitDone) => {
+                is_listing = false;
+                if context.cache().check_listed(resource).is_err() {
+                    tracing::info!("{} can be watched again", resource.plural);
+                    context.wake_all();
+                }
                 context.cache().list_ended(resource, &std::mem::take(&mut present))
             }
             Ok(Event::Apply(object) | Event::Delete(object)) => {
                 let (key, object) = parse(object);
                 context.cache().observe(&key, object, is_deleted)
             }
+            // Our place in the history has expired, which is routine. The watcher lists again.
+            Err(watcher::Error::WatchError(status)) if status.code == 410 => continue,
             Err(error) => {
-                recover(context, resource, error).await;
+                let error = api_error(resource, error);
+                note_failure(context, resource, &error);
+                if error.is_not_found() {
+                    context.cache().watch_ended(resource);
+                    return tokio::time::sleep(AFTER_UNKNOWN_KIND).await;
+                }
+                tokio::time::sleep(AFTER_ERROR).await;
                 continue;
             }
         };
@@ -86,29 +133,28 @@ pub(crate) async fn follow(context: &Context, resource: Resource) {
     }
 }
 
-async fn recover(context: &Context, resource: Resource, error: watcher::Error) {
+fn api_error(resource: Resource, error: watcher::Error) -> ApiError {
     let error = match error {
-        // Our place in the history has expired, which is routine. The watcher lists again.
-        watcher::Error::WatchError(status) if status.code == 410 => return,
         watcher::Error::WatchError(status) => kube::Error::Api(status),
         watcher::Error::InitialListFailed(error)
         | watcher::Error::WatchStartFailed(error)
         | watcher::Error::WatchFailed(error) => error,
         other => kube::Error::Service(other.into()),
     };
-    let error = ApiError::new("watch", &resource.key("", ""), error);
-    let is_optional = error.is_not_found() && resource == Resource::MIDDLEWARE;
-    if !is_optional {
+    ApiError::new("watch", &resource.key("", ""), error)
+}
+
+/// From here on the other kinds go ahead, and the objects that need this one show the error.
+fn note_failure(context: &Context, resource: Resource, error: &ApiError) {
+    let is_news = context.cache().watch_failed(resource, error.cause());
+    context.news.notify_one();
+    if error.is_not_found() && resource == Resource::MIDDLEWARE {
+        return;
+    }
+    context.telemetry.count_watch_error(resource);
+    if is_news || !error.is_not_found() {
         tracing::warn!("{error}; trying again");
-        context.telemetry.count_watch_error(resource);
     }
-    // Without an answer nothing can be done yet, but a refusal should not hold up the other kinds.
-    let cause = error.cause();
-    if is_optional || !cause.clears_by_itself {
-        context.cache().watch_failed(resource, cause);
-        context.news.notify_one();
-    }
-    tokio::time::sleep(if is_optional { AFTER_UNKNOWN_KIND } else { AFTER_ERROR }).await;
 }
 
 pub(crate) async fn follow_settings(context: &Context) {

@@ -13,6 +13,10 @@ use serde::{Deserialize, Serialize};
 use crate::decode::{Spec, missing, non_empty};
 use crate::{NatsTrigger, Problem, names, quoted};
 
+/// An annotation of a Secret: the servers, between commas, that a trigger may send it to.
+pub const SECRET_URL: &str = "candor.run/nats-url";
+
+const DEFAULT_PORT: u16 = 4222;
 const DEFAULT_ATTEMPTS: u32 = 5;
 const DEFAULT_CONCURRENCY: u32 = 8;
 const MOST_ATTEMPTS: i64 = 10_000;
@@ -93,7 +97,6 @@ pub(crate) const URL_HINT: &str = "write nats://HOST:PORT or tls://HOST:PORT, wi
 /// What is wrong with a broker's address. It quotes none of it, since it may hold a password.
 pub fn url_mistake(urls: &str) -> Option<&'static str> {
     urls.split(',').map(str::trim).find_map(|text| {
-        let whole = if text.contains("://") { text.to_owned() } else { format!("nats://{text}") };
         let is_plain = |url: url::Url| {
             matches!(url.scheme(), "nats" | "tls")
                 && url.has_host()
@@ -102,10 +105,25 @@ pub fn url_mistake(urls: &str) -> Option<&'static str> {
         };
         match text.contains('@') {
             true => Some("the broker's address holds credentials"),
-            false if whole.parse().is_ok_and(is_plain) => None,
+            false if parse_url(text).is_some_and(is_plain) => None,
             false => Some("this is not the address of a NATS server"),
         }
     })
+}
+
+fn parse_url(text: &str) -> Option<url::Url> {
+    if text.contains("://") { text.parse().ok() } else { format!("nats://{text}").parse().ok() }
+}
+
+/// Whether every server of `urls` is one of `allowed`. Both have commas between servers.
+pub fn is_among(urls: &str, allowed: &str) -> bool {
+    let server = |text: &str| {
+        let url = parse_url(text.trim())?;
+        let host = url.host_str()?.to_lowercase();
+        Some((url.scheme().to_owned(), host, url.port().unwrap_or(DEFAULT_PORT)))
+    };
+    let allowed: Vec<_> = allowed.split(',').filter_map(server).collect();
+    urls.split(',').all(|text| server(text).is_some_and(|it| allowed.contains(&it)))
 }
 
 /// All that a trigger's consumer needs, less its credentials.
@@ -244,6 +262,21 @@ mod tests {
             let said = Vec::from_iter(trigger(change).problems.iter().map(ToString::to_string));
             assert!(said.len() == 1 && said[0].contains(words), "{words}: {said:?}");
             assert!(!said[0].contains("hunter2"));
+        }
+    }
+
+    #[test]
+    fn servers_are_compared_by_scheme_host_and_port() {
+        for (urls, allowed, expected) in [
+            ("Broker", "nats://broker:4222/", true),
+            ("b:1, a:1", "a:1,b:1,c:1", true),
+            ("a:1,b:1", "a:1", false),
+            ("a:1", "a:10", false),
+            ("a.example", "a", false),
+            ("nats://a", "tls://a", false),
+            ("a", "", false),
+        ] {
+            assert_eq!(super::is_among(urls, allowed), expected, "{urls} {allowed}");
         }
     }
 

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use candor_api::Code;
+use candor_api::ingress::NO_CONTROLLER;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -61,10 +63,29 @@ impl Tracker {
         self.unready().next().is_none()
     }
 
-    /// When to give up, unless the states change.
-    pub(super) fn verdict_at(&self) -> Option<Instant> {
-        self.0.iter().filter_map(|entry| entry.verdict_at).min()
+    /// Whether nothing is left to wait for. A cluster with no ingress controller is one on which
+    /// functions are called in other ways, so its routes get a warning and fail no command.
+    pub(super) fn is_settled(&self) -> bool {
+        self.unready().all(|(_, state)| lacks_controller(state))
     }
+
+    /// When to give up, unless the states change. A dead route lets the workloads come up first.
+    pub(super) fn verdict_at(&self) -> Option<Instant> {
+        let is_busy = self.unready().any(|(_, state)| state.phase != Phase::Stuck);
+        let can_wait =
+            |state: &State| lacks_controller(state) || (is_busy && unclaimed(state).is_some());
+        let urgent = self.0.iter().filter(|entry| !entry.state.as_ref().is_some_and(can_wait));
+        urgent.filter_map(|entry| entry.verdict_at).min()
+    }
+}
+
+fn unclaimed(state: &State) -> Option<&str> {
+    let cause = state.cause.as_ref().filter(|cause| cause.code == Code::IngressUnclaimed.as_str());
+    cause.map(|cause| cause.message.as_str())
+}
+
+pub(super) fn lacks_controller(state: &State) -> bool {
+    unclaimed(state).is_some_and(|message| message.contains(NO_CONTROLLER))
 }
 
 impl Entry {
@@ -121,6 +142,22 @@ mod tests {
         assert_eq!((tracker.verdict_at(), tracker.is_ready()), (None, false));
         tracker.observe(0, state(Phase::Ready, "b"));
         assert!(tracker.is_ready());
+    }
+
+    #[test]
+    fn a_dead_route_fails_last_and_only_on_a_cluster_that_serves_routes() {
+        for (why, fails) in [(NO_CONTROLLER, false), ("there is no IngressClass `nginx`", true)] {
+            let conditions = json!([
+                {"type": "Ready", "status": "False", "reason": "IngressUnclaimed", "message": why},
+                {"type": "Stalled", "status": "True"},
+            ]);
+            let mut both = tracker(json!({"observedGeneration": 1, "conditions": conditions}));
+            both.0.extend(tracker(json!(null)).0);
+            assert_eq!((both.verdict_at(), both.is_settled()), (None, false));
+            both.observe(1, state(Phase::Ready, ""));
+            assert_eq!((both.verdict_at().is_some(), both.is_settled()), (fails, !fails));
+            assert!(!both.is_ready());
+        }
     }
 
     #[test]

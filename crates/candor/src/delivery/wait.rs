@@ -14,7 +14,7 @@ use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, ResourceExt};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::tracker::Tracker;
+use super::tracker::{Tracker, lacks_controller};
 use super::{Applied, triggers, workload};
 use crate::cluster::{self, Phase, State, Target};
 use crate::failure::Failure;
@@ -53,7 +53,7 @@ pub(super) async fn wait(
     let steps =
         tracker.unready().filter(|(it, state)| has_steps(it) && state.phase == Phase::Progressing);
     steps.for_each(|(object, state)| progress.note(object, state));
-    while !tracker.is_ready() {
+    while !tracker.is_settled() {
         progress.show(tracker);
         let verdict_at = tracker.verdict_at();
         tokio::select! {
@@ -89,6 +89,9 @@ pub(super) async fn wait(
                 });
             }
         }
+    }
+    for (object, state) in tracker.unready() {
+        progress.warn(&format!("{object} is not ready: {}", state.explanation()));
     }
     Ok(())
 }
@@ -136,7 +139,9 @@ fn is_unanswered(tracker: &Tracker) -> bool {
 }
 
 fn stuck(tracker: &Tracker) -> Failure {
-    let stuck = tracker.unready().filter(|(_, state)| state.phase == Phase::Stuck);
+    let stuck = tracker
+        .unready()
+        .filter(|(_, state)| state.phase == Phase::Stuck && !lacks_controller(state));
     let lines: Vec<_> = stuck
         .map(|(object, state)| format!("{object} is stuck: {}", state.explanation()))
         .collect();

@@ -1,6 +1,8 @@
 //! A CronJobTrigger gives a CronJob whose pod calls the function.
 
-use candor_api::{Code, CronJobTrigger};
+use std::collections::BTreeMap;
+
+use candor_api::CronJobTrigger;
 use serde_json::{Value, json};
 
 use super::pods::{add_pull_secret, literal_variable, restricted, with_derived_defaults};
@@ -11,8 +13,6 @@ use crate::plan::{Cause, Child, Plan, Planner, Wish, World};
 
 /// Kubernetes adds 11 characters for each Job.
 const LONGEST_NAME: usize = 52;
-/// The payload travels in a variable, and Linux allows one 128 KiB.
-const LARGEST_PAYLOAD: usize = 120 << 10;
 /// A Job's deadline includes its pod's start, which a short timeout would not cover.
 const SHORTEST_DEADLINE_SECONDS: u64 = 60;
 
@@ -24,12 +24,8 @@ impl Planner for CronJobTrigger {
 
     fn plan(&self, world: &World<'_>) -> Plan {
         let payload = self.spec.payload.as_ref().map(Value::to_string);
-        if let Some(size) = payload.as_ref().map(String::len).filter(|size| *size > LARGEST_PAYLOAD)
-        {
-            let summary =
-                format!("spec.payload: it is {size} bytes, over the limit of {LARGEST_PAYLOAD}");
-            let cause =
-                Cause::lasting(Code::InvalidSpec, summary, "send a reference to the data instead");
+        if let Some(problem) = self.spec.check_size() {
+            let cause = Cause::from(problem);
             return Plan { obstacle: Some(cause), keeps_others: true, ..Plan::default() };
         }
         let named = |after: &str| {
@@ -70,6 +66,7 @@ fn cron_job(
     let metadata = json!({"labels": trigger_labels(&trigger.metadata), "annotations": inherited(trigger.metadata.annotations.as_ref())});
     let mut pod_metadata = metadata.clone();
     crate::json::remove(&mut pod_metadata["labels"], "created-by");
+    crate::json::fill(&mut pod_metadata["annotations"], function_annotations(trigger, world));
     let mut pod = json!({
         "restartPolicy": "Never",
         "automountServiceAccountToken": false,
@@ -99,4 +96,17 @@ fn cron_job(
             }},
         },
     })
+}
+
+/// As on Kubeless, the caller's pod has them too. A mesh's opt-out is among them, without which a
+/// sidecar would keep the Job from ending.
+fn function_annotations(trigger: &CronJobTrigger, world: &World<'_>) -> Value {
+    let function =
+        world.get(&key(Resource::FUNCTION, &trigger.metadata, &trigger.spec.function_name));
+    let written = function.map(|it| it["metadata"]["annotations"].clone()).unwrap_or_default();
+    let mut annotations: BTreeMap<String, String> =
+        serde_json::from_value(written).unwrap_or_default();
+    // These name the function's containers, and a pod that lacks those is refused.
+    annotations.retain(|name, _| !name.starts_with("container."));
+    inherited(Some(&annotations))
 }

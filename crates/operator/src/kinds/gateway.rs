@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
+use candor_api::ingress::{NGINX, TRAEFIK};
 use candor_api::{Code, HttpTrigger, quoted};
 use serde_json::{Value, json};
 
 use super::{key, trigger_labels, with_digest};
-use crate::key::{Key, Resource, text};
+use crate::key::{Key, Resource};
 use crate::plan::{Cause, Child, Wish};
 
-pub(super) const CLASS: &str = "kubernetes.io/ingress.class";
+const REWRITE: &str = "nginx.ingress.kubernetes.io/rewrite-target";
 const MIDDLEWARES: &str = "traefik.ingress.kubernetes.io/router.middlewares";
 
 /// Secrets are never watched. Some controllers open a route when its Secret goes, so this bounds
@@ -38,7 +39,7 @@ impl Gateway {
     pub(super) fn check_enforces(
         self,
         class: Option<&str>,
-        ingress_class: Option<&Value>,
+        actual: Option<&str>,
     ) -> Result<(), Cause> {
         let refusal = |why: String, fix| {
             Err(Cause::lasting(
@@ -48,8 +49,8 @@ impl Gateway {
             ))
         };
         let (usual_class, controller) = match self {
-            Self::Nginx => ("nginx", "k8s.io/ingress-nginx"),
-            Self::Traefik => ("traefik", "traefik.io/ingress-controller"),
+            Self::Nginx => ("nginx", NGINX),
+            Self::Traefik => ("traefik", TRAEFIK),
             Self::Kong | Self::Other => {
                 return refusal(
                     "it names no gateway that can ask for a password".into(),
@@ -58,7 +59,7 @@ impl Gateway {
             }
         };
         let class = class.unwrap_or_default();
-        match ingress_class.map(|ingress_class| text(ingress_class, "/spec/controller")) {
+        match actual {
             Some(actual) if actual.starts_with(controller) => Ok(()),
             None if class == usual_class => Ok(()),
             Some(actual) => refusal(
@@ -77,26 +78,6 @@ impl Gateway {
                 "create that IngressClass, or remove the annotation kubernetes.io/ingress.class",
             ),
         }
-    }
-
-    /// Checks that no annotation asks for authentication which this gateway would ignore.
-    pub(super) fn check_honours<'a>(
-        self,
-        mut annotations: impl Iterator<Item = &'a String>,
-    ) -> Result<(), Cause> {
-        let is_ignored = |name: &&String| match name.split_once("ingress.kubernetes.io/auth-") {
-            Some((prefix, _)) => {
-                self == Self::Traefik || (self == Self::Nginx && prefix != "nginx.")
-            }
-            None => false,
-        };
-        annotations.find(is_ignored).map_or(Ok(()), |name| {
-            Err(Cause::lasting(
-                Code::AuthUnenforceable,
-                format_args!("the route is closed, because its gateway ignores the annotation {}", quoted(name)),
-                "use spec.basic-auth-secret or the gateway's own mechanism, and remove the annotation",
-            ))
-        })
     }
 
     pub(super) fn check_secret(self, key: &Key, secret: Option<&Value>) -> Result<(), Cause> {
@@ -125,12 +106,7 @@ impl Gateway {
     }
 
     /// Sets the Ingress's annotations, and returns the objects that they refer to.
-    pub(super) fn configure(
-        self,
-        trigger: &HttpTrigger,
-        annotations: &mut Value,
-        warnings: &mut Vec<String>,
-    ) -> Vec<Child> {
+    pub(super) fn configure(self, trigger: &HttpTrigger, annotations: &mut Value) -> Vec<Child> {
         let spec = &trigger.spec;
         let nginx = |name: &str| format!("nginx.ingress.kubernetes.io/{name}");
         let mut set = |name: String, value: &str| annotations[name] = json!(value);
@@ -139,24 +115,40 @@ impl Gateway {
             set(nginx("ssl-redirect"), "true");
         }
         match (self, spec.cors_enable) {
-            (_, false) => {}
+            (_, false) | (Self::Other, true) => {}
             (Self::Nginx, true) => set(nginx("enable-cors"), "true"),
             (Self::Traefik | Self::Kong, true) => {
                 set("ingress.kubernetes.io/enable-cors".into(), "true")
             }
-            (Self::Other, true) => warnings
-                .push("spec.cors-enable is ignored; set spec.gateway to nginx or traefik".into()),
         }
         if let (Self::Nginx, Some(secret)) = (self, &spec.basic_auth_secret) {
             set(nginx("auth-type"), "basic");
             set(nginx("auth-secret"), secret);
         }
-        match self {
-            Self::Nginx => crate::json::fill(annotations, json!({nginx("rewrite-target"): "/"})),
-            Self::Traefik => return middlewares(trigger, annotations),
-            Self::Kong | Self::Other => {}
+        if self == Self::Traefik { middlewares(trigger, annotations) } else { Vec::new() }
+    }
+
+    /// The Ingress's path and its type. With nginx, the handler sees what follows the trigger's path.
+    pub(super) fn route(
+        self,
+        path: String,
+        controller: Option<&str>,
+        annotations: &mut Value,
+    ) -> (String, &'static str) {
+        let is_rewritten = self == Self::Nginx && annotations[REWRITE].is_null();
+        let prefix = path.trim_end_matches('/');
+        // Any other controller would take the pattern for a plain path.
+        if !is_rewritten || prefix.is_empty() || !controller.is_none_or(|it| it.starts_with(NGINX))
+        {
+            return (path, "Prefix");
         }
-        Vec::new()
+        // With the target `/`, ingress-nginx drops the rest of the path, and Traefik doubles its slash.
+        annotations[REWRITE] = json!("/$2");
+        annotations["nginx.ingress.kubernetes.io/use-regex"] = json!("true");
+        let escaped = prefix
+            .chars()
+            .flat_map(|c| "$()*+.[]^|".contains(c).then_some('\\').into_iter().chain([c]));
+        (String::from_iter(escaped) + "(/|$)(.*)", "ImplementationSpecific")
     }
 }
 

@@ -6,6 +6,7 @@ mod function;
 mod gateway;
 mod http_trigger;
 mod image_stream;
+mod ingress_class;
 mod model;
 mod nats_trigger;
 mod pods;
@@ -43,7 +44,7 @@ pub(crate) fn planner(object: Served) -> Box<dyn Planner> {
 
 /// The planner for an object that is malformed, or whose reads have failed.
 pub(crate) fn fallback(key: &Key, object: &Value) -> Box<dyn Planner> {
-    match http_trigger::Unplanned::asking_for_a_password(key, object) {
+    match http_trigger::Unplanned::asking_for_a_guard(key, object) {
         Some(trigger) => Box::new(trigger),
         None if key.resource == Resource::DEPLOYMENT_CONFIG => Box::new(rollout::Unplanned),
         None if key.resource == Resource::IMAGE_STREAM => Box::new(image_stream::KeepTags),
@@ -161,3 +162,5 @@ fn with_digest(start: &str, of: &str, longest: usize) -> String {
 
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod trigger_tests;

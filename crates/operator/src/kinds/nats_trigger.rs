@@ -3,10 +3,11 @@
 //! That pod has no right to the API, and we never connect to a broker. So it tells what the broker
 //! can promise in termination messages, and what is wrong in the output of its readiness probe.
 
-use candor_api::messages::{Delivery, Subscription};
+use candor_api::messages::{Delivery, SECRET_URL, Subscription, is_among};
 use candor_api::{Code, NatsTrigger};
 use serde_json::{Value, json};
 
+use super::gateway::SECRET_POLL;
 use super::pods::{
     RUN_FOLDER, add_pull_secret, literal_variable, restricted, with_derived_defaults,
 };
@@ -14,7 +15,7 @@ use super::resources::{Role, complete, limit_ranges};
 use super::{MANAGED_LABEL, Target, function, inherited, key, shortened, trigger_labels};
 use crate::json::{merged, remove};
 use crate::key::{Key, Resource, items, text};
-use crate::plan::{Cause, Child, Plan, Planner, Wish, World};
+use crate::plan::{Cause, Child, Need, Plan, Planner, Wish, World};
 
 const LABEL: &str = "candor.run/consumer";
 /// It is also the value of a label.
@@ -44,6 +45,15 @@ impl Planner for NatsTrigger {
             );
             return Plan { obstacle: Some(cause), ..Plan::default() };
         }
+        match check_recipient(self, world) {
+            Ok(None) => {}
+            // A consumer that runs already has the Secret and the address that it had before.
+            Ok(Some(cause)) => {
+                let (obstacle, look_again) = (Some(cause), Some(SECRET_POLL));
+                return Plan { obstacle, look_again, keeps_others: true, ..Plan::default() };
+            }
+            Err(need) => return Plan::needing(need),
+        }
         let name = shortened(format!("nats-trigger-{}", self.name()), LONGEST_NAME);
         let pods = match world.fresh_pods(format!("{LABEL}={name}")) {
             Ok(pods) => pods,
@@ -63,6 +73,35 @@ impl Planner for NatsTrigger {
         });
         plan
     }
+}
+
+/// Whoever writes a trigger need have no right to its Secret. So a Secret goes only to the
+/// cluster's broker, or to one that the Secret itself names.
+fn check_recipient(trigger: &NatsTrigger, world: &World<'_>) -> Result<Option<Cause>, Need> {
+    let foreign = trigger.spec.url.as_ref().filter(|url| !is_among(url, world.settings.nats_url()));
+    let Some((url, name)) = foreign.zip(trigger.spec.credentials_secret.as_ref()) else {
+        return Ok(None);
+    };
+    let secret = key(Resource::SECRET, &trigger.metadata, name);
+    let why = match world
+        .fresh(&secret)?
+        .map(|it| text(&it["metadata"]["annotations"][SECRET_URL], ""))
+    {
+        Some(allowed) if is_among(url, allowed) => return Ok(None),
+        Some(_) => format!("its annotation {SECRET_URL} does not name that broker"),
+        None => "it does not exist".to_owned(),
+    };
+    // The address is the trigger's author's, and the command is for someone with more rights.
+    let is_plain = url.chars().all(|c| c.is_ascii_alphanumeric() || ":/.,-_".contains(c));
+    Ok(Some(Cause::lasting(
+        Code::ConfigMissing,
+        format_args!("{secret} is not sent to the broker of spec.url, because {why}"),
+        format_args!(
+            "if that broker is to have it: kubectl annotate --overwrite {secret} -n {} {SECRET_URL}={}",
+            secret.namespace,
+            if is_plain { url } else { "URL" }
+        ),
+    )))
 }
 
 fn subscription(trigger: &NatsTrigger, world: &World<'_>) -> Subscription {

@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use candor_registry::{Credentials, Image};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::key::{Resource, items, text};
 use crate::plan::Cause;
@@ -61,6 +61,14 @@ impl Keyring {
             Some(Entry { secret: name.to_owned(), specificity, credentials: credentials(login)? })
         }));
         self.entries.sort_by_key(|entry| Reverse(entry.specificity));
+    }
+
+    /// A registry's error may repeat the login that it was sent.
+    pub(super) fn hide_in(&self, cause: Cause) -> Cause {
+        let logins = self.credentials().map(|Credentials { username, password }| {
+            json!({"password": password, "token": BASE64_STANDARD.encode(format!("{username}:{password}"))})
+        });
+        Cause { message: candor_why::redacted(&cause.message, &Vec::from_iter(logins)), ..cause }
     }
 
     pub(super) fn credentials(&self) -> impl Iterator<Item = &Credentials> {
@@ -141,8 +149,6 @@ fn fits(pattern: &str, label: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]
@@ -188,6 +194,9 @@ mod tests {
         }
         let logins = keyring.credentials().map(|it| format!("{} {}", it.username, it.password));
         assert_eq!(Vec::from_iter(logins), ["close hunter:2", "wide hunter2"]);
+        let echo = format!("bad login {}", BASE64_STANDARD.encode("wide:hunter2"));
+        let cause = Cause::lasting(candor_api::Code::ImagePullDenied, echo, "retry");
+        assert_eq!(keyring.hide_in(cause).message, "bad login REDACTED; fix: retry");
         assert_eq!(
             keyring.to_string(),
             "tried secret/new, secret/old; secret/odd holds no Docker configuration; secret/gone does not exist"

@@ -189,7 +189,9 @@ impl Registries {
                 // Some registries hide what a user may not see.
                 Err(Error::Denied { .. } | Error::NotFound { .. })
                     if credentials.peek().is_some() => {}
-                Err(error) => return Err(explain(&error, registry, namespace, &keyring)),
+                Err(error) => {
+                    return Err(keyring.hide_in(explain(&error, registry, namespace, &keyring)));
+                }
             }
         }
     }

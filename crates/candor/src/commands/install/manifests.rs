@@ -249,7 +249,7 @@ fn operator_rights(kinds: &[Kind]) -> [Manifest; 5] {
             rule("apps", &["replicasets"], &["list"]),
             rule("", &["events"], &["list", "create"]),
             rule("", &["secrets"], &["get"]),
-            rule("networking.k8s.io", &["ingressclasses"], &["get"]),
+            rule("networking.k8s.io", &["ingressclasses"], &["get", "list", "watch"]),
         ],
     ];
     // RBAC cannot limit `create` to a name.

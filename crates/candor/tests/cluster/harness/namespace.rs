@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{LazyLock, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use serde_json::Value;
+use candor_api::ingress::{KONG, NGINX, TRAEFIK};
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::{Ran, binary, eventually, install_arguments, run, run_with_input, setting};
@@ -57,10 +58,22 @@ impl Namespace {
         let namespace = Self { name, folder, turn };
         fs::write(namespace.kubeconfig(), config.to_string()).unwrap();
 
-        let installed = INSTALLED.get_or_init(|| namespace.candor(install_arguments()));
+        let installed = INSTALLED.get_or_init(|| {
+            namespace.add_ingress_classes().ok();
+            namespace.candor(install_arguments())
+        });
         assert_eq!(installed.code, Some(0), "{installed:?}");
         namespace.kubectl(["create", "namespace", &namespace.name]).ok();
         namespace
+    }
+
+    /// The classes of controllers that publish no address. None is the default.
+    pub(crate) fn add_ingress_classes(&self) -> Ran {
+        let classes = [("kong", KONG), ("nginx", NGINX), ("traefik", TRAEFIK)].map(|(name, controller)| {
+            json!({"apiVersion": "networking.k8s.io/v1", "kind": "IngressClass", "metadata": {"name": name}, "spec": {"controller": controller}})
+        });
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": classes}).to_string();
+        run_with_input(self.command("kubectl").args(["apply", "-f", "-"]), &list)
     }
 
     /// A kubeconfig whose default namespace is this one.
@@ -159,7 +172,7 @@ impl Drop for Namespace {
         let delete = ["delete", "namespace", &self.name, "--wait=false", "--ignore-not-found"];
         let mut steps = vec![self.kubectl(delete)];
         if matches!(self.turn, Turn::Exclusive { .. }) {
-            steps.push(self.candor(install_arguments()));
+            steps.extend([self.add_ingress_classes(), self.candor(install_arguments())]);
         }
         // A second panic would abort the run, and hide the first.
         if !std::thread::panicking() {

@@ -2,6 +2,7 @@
 
 use std::net::TcpListener;
 use std::process::Stdio;
+use std::sync::Mutex;
 
 use serde_json::{Value, json};
 
@@ -36,20 +37,21 @@ fn definitions() -> Vec<Value> {
     kinds.map(definition).into()
 }
 
+impl Namespace {
+    pub(crate) fn install_traefiks_kinds(&self) {
+        static INSTALLING: Mutex<()> = Mutex::new(());
+        let _alone = INSTALLING.lock();
+        self.put(&definitions());
+    }
+}
+
 #[test]
 fn traefik_routes_a_trigger_and_never_lets_a_stranger_in() {
     let ns = Namespace::new();
     ns.add_staff_secret();
     let spec = json!({"function-name": "app", "gateway": "traefik", "host-name": "parcels.test", "path": "quote", "basic-auth-secret": "staff", "cors-enable": true});
     ns.put(&[function("app", "return 'priced'"), object("HTTPTrigger", "quote.2", spec)]);
-    if ns.get("crd/middlewares.traefik.io").is_none() {
-        assert!(
-            ns.wait_until_stalled("httptrigger/quote.2", "AuthUnenforceable")
-                .contains("Traefik's CRDs")
-        );
-        assert_eq!(ns.get("ingress/quote.2"), None);
-        ns.put(&definitions());
-    }
+    ns.install_traefiks_kinds();
     ns.wait_until_ready("httptrigger/quote.2");
 
     let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
@@ -91,4 +93,42 @@ fn traefik_routes_a_trigger_and_never_lets_a_stranger_in() {
     );
     await_answer(&url, &[host], 200, "priced");
     ns.wait_until_gone("middlewares");
+}
+
+#[test]
+fn behind_traefiks_nginx_provider_a_handler_gets_its_subpath_and_an_allow_list_holds() {
+    let ns = Namespace::new();
+    let route = |name, path| {
+        object(
+            "HTTPTrigger",
+            name,
+            json!({"function-name": "app", "gateway": "nginx", "path": path}),
+        )
+    };
+    let mut private = route("private", "private");
+    private["metadata"]["annotations"] =
+        json!({"nginx.ingress.kubernetes.io/whitelist-source-range": "192.0.2.0/24"});
+    // Bottle's own `path` would hide a doubled slash.
+    let code = "module.exports = {main: (event) => `<${event.extensions.request.url}>`}";
+    let app = json!({"runtime": "nodejs22", "handler": "app.main", "function": code});
+    ns.put(&[object("Function", "app", app), route("orders", "v1.0/orders"), private]);
+    ns.wait_until_ready("httptrigger/private");
+
+    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let mut traefik = ns.command("traefik");
+    traefik
+        .args(["--global.checknewversion=false", &format!("--entrypoints.web.address={address}")]);
+    traefik.arg(format!("--providers.kubernetesingressnginx.watchnamespace={}", ns.name));
+    let _traefik = Running(traefik.stdout(Stdio::null()).spawn().unwrap());
+    for (path, status, text) in [
+        ("/v1.0/orders/a/b?c=d", 200, "</a/b?c=d>"),
+        ("/v1.0/orders", 200, "</>"),
+        ("/v1.0/orders/", 200, "</>"),
+        ("/v1.0/orders/v1.0/orders", 200, "</v1.0/orders>"),
+        ("/v1.0/orders2", 404, ""),
+        ("/v100/orders", 404, ""),
+        ("/private", 403, ""),
+    ] {
+        await_answer(&format!("http://{address}{path}"), &[], status, text);
+    }
 }

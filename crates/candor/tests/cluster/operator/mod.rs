@@ -1,11 +1,13 @@
 //! The operator, driven with kubectl alone.
 
+mod absences;
 mod convergence;
 mod functions;
 mod gateway;
 mod models;
 mod ownership;
 mod scaling;
+mod secrets;
 mod store;
 mod triggers;
 

@@ -6,6 +6,7 @@ use super::{function, idle_function, object};
 use crate::harness::Namespace;
 
 const SECRET: &str = "nginx.ingress.kubernetes.io/auth-secret";
+const LIST: &str = "nginx.ingress.kubernetes.io/whitelist-source-range";
 
 #[test]
 fn every_edit_of_a_trigger_reaches_its_child() {
@@ -19,7 +20,7 @@ fn every_edit_of_a_trigger_reaches_its_child() {
         ("/spec/rules/0/http/paths/0", "/spec/jobTemplate/spec/template/spec/containers/0");
     let route = [
         (json!({}), nginx("auth-secret"), json!("staff")),
-        (json!({"path": "v2"}), format!("{path}/path"), json!("/v2")),
+        (json!({"path": "v2"}), format!("{path}/path"), json!("/v2(/|$)(.*)")),
         (json!({"host-name": null}), "/spec/rules/0/host".into(), Value::Null),
         (json!({"cors-enable": true}), nginx("enable-cors"), json!("true")),
         (json!({"cors-enable": null}), nginx("enable-cors"), Value::Null),
@@ -112,6 +113,7 @@ fn a_route_that_cannot_be_guarded_is_closed() {
     let open = object("HTTPTrigger", "route", json!({"function-name": "app", "gateway": "nginx"}));
     ns.put(&[idle_function("app"), open]);
     let class = |class| json!({"annotations": {"kubernetes.io/ingress.class": class}});
+    let listed = json!({"annotations": {LIST: "10.0.0.0/8"}});
     for (edit, reason) in [
         (json!({"spec": {"basic-auth-secret": "absent"}}), "ConfigMissing"),
         (json!({"spec": {"basic-auth-secret": "keyless"}}), "ConfigMissing"),
@@ -126,11 +128,14 @@ fn a_route_that_cannot_be_guarded_is_closed() {
         (json!({"spec": {"basic-auth-secret": ["staff"]}}), "InvalidSpec"),
         (json!({"spec": {"basicAuthSecret": "staff"}}), "InvalidSpec"),
         (json!({"spec": {"auth": "staff"}}), "InvalidSpec"),
+        (json!({"metadata": listed, "spec": {"gateway": null}}), "AuthUnenforceable"),
+        (json!({"metadata": listed, "spec": {"gateway": "kong"}}), "AuthUnenforceable"),
+        (json!({"metadata": listed, "spec": {"tls": "maybe"}}), "InvalidSpec"),
         (json!({"metadata": {"annotations": {SECRET: "absent"}}}), "ConfigMissing"),
         (json!({"metadata": {"annotations": {SECRET: "default/staff"}}}), "InvalidSpec"),
     ] {
         let reset = json!({"gateway": "nginx", "basic-auth-secret": null, "basicAuthSecret": null, "auth": null, "tls": null});
-        let annotations = json!({"kubernetes.io/ingress.class": null, SECRET: null});
+        let annotations = json!({"kubernetes.io/ingress.class": null, SECRET: null, LIST: null});
         ns.merge(
             "httptrigger/route",
             json!({"spec": reset, "metadata": {"annotations": annotations}}),

@@ -8,23 +8,12 @@ use crate::json::{map_at, merged};
 use crate::key::text;
 
 /// Gives the autoscaler's name and body.
-pub(super) fn plan<'a>(
-    function: &'a Function,
-    warnings: &mut Vec<String>,
-) -> Option<(&'a str, Value)> {
+pub(super) fn plan(function: &Function) -> Option<(&str, Value)> {
     let written = function.spec.horizontal_pod_autoscaler.as_ref()?;
     if !function.spec.has_autoscaler() {
         return None;
     }
-    let spec = map_at(written, "/spec");
-    let target = text(&spec, "/scaleTargetRef/name");
-    if !target.is_empty() && target != function.name() {
-        warnings.push(format!(
-            "the autoscaler scales this function, not {}",
-            candor_api::quoted(target)
-        ));
-    }
-    let spec = crate::kinds::autoscaler::spec(spec, function.name());
+    let spec = crate::kinds::autoscaler::spec(map_at(written, "/spec"), function.name());
 
     let name = Some(text(written, "/metadata/name"))
         .filter(|name| !name.is_empty())

@@ -4,18 +4,17 @@ mod autoscaler;
 mod pod;
 
 use candor_api::scaling::Scaling;
-use candor_api::{Code, Function, FunctionSpec};
+use candor_api::{Function, FunctionSpec};
 use serde_json::{Value, json};
 
 use super::pods::with_derived_defaults;
 use super::{MANAGED_LABEL, inherited, key, resources, scaling};
 use crate::json::{fill, map_at, merged, remove};
-use crate::key::{Key, Resource, items};
+use crate::key::{Key, Resource};
 use crate::plan::{Cause, Child, Plan, Planner, Wish, World};
 
 const DEFAULT_PORT: u16 = 8080;
 const PORT_NAME: &str = "http-function-port";
-const CONFIG_MAP_LIMIT: usize = 1 << 20;
 
 impl Planner for Function {
     fn reads(&self) -> Vec<Key> {
@@ -25,29 +24,16 @@ impl Planner for Function {
     }
 
     fn plan(&self, world: &World<'_>) -> Plan {
-        let size = self.spec.function.len()
-            + self.spec.deps.as_ref().map_or(0, String::len)
-            + self.spec.handler.len();
-        if size > CONFIG_MAP_LIMIT {
-            let cause = Cause::lasting(
-                Code::InvalidSpec,
-                format_args!(
-                    "spec.function: the source is {size} bytes, and a ConfigMap holds {CONFIG_MAP_LIMIT}"
-                ),
-                "serve it from a URL, with the function-content-type url or url+zip",
-            );
+        if let Some(problem) = self.spec.check_size() {
+            let cause = Cause::from(problem);
             return Plan { obstacle: Some(cause), keeps_others: true, ..Plan::default() };
         }
         let mut plan = Plan::default();
-        let autoscaler = autoscaler::plan(self, &mut plan.warnings);
+        let autoscaler = autoscaler::plan(self);
         let children = [
             (Resource::CONFIG_MAP, self.name(), config_map(self)),
-            (Resource::SERVICE, self.name(), service(self, &mut plan.warnings)),
-            (
-                Resource::DEPLOYMENT,
-                self.name(),
-                deployment(self, autoscaler.is_some(), world, &mut plan.warnings),
-            ),
+            (Resource::SERVICE, self.name(), service(self)),
+            (Resource::DEPLOYMENT, self.name(), deployment(self, autoscaler.is_some(), world)),
         ];
         let autoscaler = autoscaler.map(|(name, object)| (Resource::AUTOSCALER, name, object));
         for (resource, name, object) in children.into_iter().chain(autoscaler) {
@@ -143,19 +129,13 @@ fn config_map(function: &Function) -> Value {
     json!({"metadata": {"labels": labels(function)}, "data": data})
 }
 
-fn service(function: &Function, warnings: &mut Vec<String>) -> Value {
+fn service(function: &Function) -> Value {
     let mut spec = function.spec.service.clone().unwrap_or_else(|| json!({}));
     // Kubeless's clients write Go's empty values for what they do not set.
     if let Some(fields) = spec.as_object_mut() {
         fields.retain(|_, value| *value != json!("") && *value != json!({}) && *value != json!([]));
     }
     if spec["ports"].is_null() {
-        if spec.as_object().is_some_and(|fields| fields.keys().any(|key| key != "selector")) {
-            warnings.push(
-                "spec.service is ignored, as on Kubeless, because it lists no ports; add one"
-                    .into(),
-            );
-        }
         spec = json!({"ports": [{"port": DEFAULT_PORT}]});
     }
     for (index, port) in spec["ports"].as_array_mut().into_iter().flatten().enumerate() {
@@ -171,17 +151,12 @@ fn service(function: &Function, warnings: &mut Vec<String>) -> Value {
     json!({"metadata": {"labels": labels(function)}, "spec": merged(spec, json!({"type": "ClusterIP"}))})
 }
 
-fn deployment(
-    function: &Function,
-    is_autoscaled: bool,
-    world: &World<'_>,
-    warnings: &mut Vec<String>,
-) -> Value {
+fn deployment(function: &Function, is_autoscaled: bool, world: &World<'_>) -> Value {
     let written = function.spec.deployment.clone().unwrap_or_default();
     let annotations = inherited(function.metadata.annotations.as_ref());
     let mut spec = map_at(&written, "/spec");
-    if is_autoscaled && remove(&mut spec, "replicas").is_some() {
-        warnings.push("spec.deployment.spec.replicas is ignored, because the autoscaler sets it; use minReplicas".into());
+    if is_autoscaled {
+        remove(&mut spec, "replicas");
     }
     spec["selector"]["matchLabels"] =
         merged(selector(function), map_at(&spec, "/selector/matchLabels"));
@@ -205,15 +180,6 @@ fn deployment(
         },
         "spec": with_derived_defaults(pod::spec(function, map_at(&spec, "/template/spec"), &ports, world)),
     });
-    let written_name = items(&written, "/spec/template/spec/containers")
-        .first()
-        .and_then(|first| first["name"].as_str());
-    if let Some(name) = written_name.filter(|name| !name.is_empty() && *name != function.name()) {
-        warnings.push(format!(
-            "the first container is named after the function, not {}",
-            candor_api::quoted(name)
-        ));
-    }
     json!({
         "metadata": {
             "labels": merged(merged(selector(function), map_at(&written, "/metadata/labels")), labels(function)),

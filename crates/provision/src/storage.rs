@@ -20,6 +20,7 @@ use crate::{Notice, Report, blocking};
 /// Where a pod has the claim of a `pvc` address, and the ConfigMap of a `configmap` one.
 const CLAIM_MOUNT: &str = "/mnt/pvc";
 const CONFIG_MAP_MOUNT: &str = "/candor-source";
+const REQUIREMENTS: &str = "requirements.txt";
 const MAX_FILES: usize = 100_000;
 const WRITE_BUFFER: usize = 1 << 20;
 
@@ -74,7 +75,8 @@ impl Failure {
 }
 
 /// Copies the file at `uri`, or all that is below it, into `destination`, which is created if need
-/// be. Files of the same name are replaced, and others are kept.
+/// be. Files of the same name are replaced, and others are kept. A single Python file or saved
+/// model brings the `requirements.txt` beside it.
 ///
 /// Keys and endpoints come from `env` alone. A relative path starts at `base_folder`. A download
 /// needs the process to have installed a rustls provider.
@@ -118,6 +120,12 @@ pub async fn fetch_model(
         }
     };
     fetch.await.map_err(|failure| FetchError { origin, failure })
+}
+
+/// Whether a model that is this one file may have a `requirements.txt` beside it.
+fn has_requirements(name: &str) -> bool {
+    let endings = ["py", "joblib", "pickle", "pkl", "bst", "json", "ubj"];
+    name.rsplit_once('.').is_some_and(|(_, ending)| endings.contains(&ending))
 }
 
 fn mounted(folder: &'static str) -> Result<&'static Path, Failure> {

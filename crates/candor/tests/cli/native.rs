@@ -3,6 +3,8 @@
 #![cfg(test)]
 
 use std::fs::{self, File};
+use std::io::Write;
+use std::net::TcpStream;
 use std::process::Command;
 
 use candor_api::{Code, LastWords};
@@ -19,6 +21,7 @@ fn command(project: &Project, mut parameters: Value) -> Command {
         "name": "unit",
         "provider": {"server": "PYTHON_SERVER"},
         "parameters": parameters,
+        "timeoutMs": 1000,
         "address": {"host": "localhost", "httpPort": 0, "grpcPort": 0},
     });
     let mut command = Command::new(env!("CARGO_BIN_EXE_candor"));
@@ -105,13 +108,15 @@ fn a_class_without_predict_answers_as_on_seldon_and_says_why() {
 #[test]
 fn a_component_takes_every_step_with_tags_and_metrics() {
     let code = r#"
-from seldon_core.metrics import create_timer
-from seldon_core.user_model import SeldonComponent, SeldonResponse
-class Unit(SeldonComponent):
+class Unit:
     def __init__(self, child): self.child = child
     def load(self): self.seen = "nothing"
     def predict(self, X, names, meta=None):
-        return SeldonResponse(X, {"names": names}, [create_timer("took", 20)])
+        self.names = names
+        return X
+    def metrics(self):
+        took, self.took = getattr(self, "took", 20), 0
+        return ({"key": "took", "type": "TIMER", "value": took},)
     def route(self, X, names): return self.child
     def aggregate(self, Xs, names): return Xs[0] + Xs[1]
     def transform_output_raw(self, message): return {"strData": message["strData"] * 2}
@@ -119,7 +124,7 @@ class Unit(SeldonComponent):
         self.seen = repr((X, reward, truth, routing))
     def health_status(self): return self.seen
     def class_names(self): return ["c"]
-    def tags(self): return {"own": 1}
+    def tags(self): return {"own": 1, "names": self.names}
     def init_metadata(self): return {"name": "mine", "platform": "a"}
 "#;
     let env = [("PREDICTIVE_UNIT_IMAGE", "image:2"), ("MODEL_METADATA", r#"{"platform": "b"}"#)];
@@ -166,10 +171,10 @@ class Unit(SeldonComponent):
 fn errors_have_seldons_bodies_and_the_model_outlives_them() {
     let code = r#"
 import os
-from seldon_core.flask_utils import SeldonMicroserviceException
 class Model:
     def predict(self, X, names):
-        if X == "refuse": raise SeldonMicroserviceException("no", status_code=409, reason="MINE")
+        assert X != "assert"
+        if X == "key": return {}["age"]
         if X == "die": os._exit(3)
         return X if X == "fine" else 1 / 0
 "#;
@@ -177,7 +182,8 @@ class Model:
     for (body, status, info, reason) in [
         ("{", 400, "Can't find JSON in data", "MICROSERVICE_BAD_DATA"),
         ("{}", 400, "Invalid request data type: {}", "MICROSERVICE_BAD_DATA"),
-        (r#"{"strData": "refuse"}"#, 409, "no", "MINE"),
+        (r#"{"strData": "assert"}"#, 500, "AssertionError", "MICROSERVICE_INTERNAL_ERROR"),
+        (r#"{"strData": "key"}"#, 500, "KeyError: 'age'", "MICROSERVICE_INTERNAL_ERROR"),
         (r#"{"strData": ""}"#, 500, "division by zero", "MICROSERVICE_INTERNAL_ERROR"),
     ] {
         let expected = json!({"status": {"code": -1, "info": info, "reason": reason, "status": 1}});
@@ -200,6 +206,9 @@ fn v2_takes_json_and_binary_tensors() {
     let whole = json!({"inputs": [tensor("a", "INT32", json!([1.0, -2]))]});
     assert_eq!(post(&server, path, &whole).1["outputs"][0]["data"], json!([1, -2]));
 
+    let odd = json!({"inputs": [tensor("a", "FP64", json!([null, "-Infinity"]))]});
+    assert_eq!(post(&server, path, &odd).1["outputs"][0]["data"], json!([null, "-Infinity"]));
+
     let size = json!({"binary_data_size": 2});
     let input = json!({"name": "a", "datatype": "UINT8", "shape": [1, 2], "parameters": size});
     let head = json!({"inputs": [input]}).to_string();
@@ -217,6 +226,8 @@ fn v2_takes_json_and_binary_tensors() {
         (json!({"inputs": [tensor("a", "INT32", json!([1.7, 2.9]))]}), "1.7 is not a whole"),
         (json!({"inputs": [tensor("a", "INT64", json!([[1, 2.5]]))]}), "2.5 is not a whole"),
         (json!({"inputs": [tensor("a", "UINT8", json!([1, 256]))]}), "input a does not fit"),
+        (json!({"inputs": [tensor("a", "BOOL", json!([true, "false"]))]}), "true or false"),
+        (json!({"inputs": [both[0], both[0]]}), "more than once: a"),
         (json!({"inputs": [tensor("a", "REAL", json!([1, 2]))]}), "the datatype REAL"),
         (json!({"inputs": both, "outputs": [{"name": "c"}]}), "there is no output c"),
     ] {
@@ -225,6 +236,7 @@ fn v2_takes_json_and_binary_tensors() {
     }
     assert!(server.get("/v2/models/unit").ok().contains(r#""name": "unit""#));
     server.get("/v2/models/unit/ready").ok();
+    assert_eq!(server.get("/v2/models/other/ready").parts().0, 404);
 }
 
 fn post_at_once(server: &Server, calls: &[Value]) -> Vec<(u16, Value)> {
@@ -257,18 +269,81 @@ fn a_batch_joins_calls_of_one_shape_and_a_bad_call_fails_alone() {
     }
 }
 
+fn metas_of_a_batch(server: &Server) -> [Value; 3] {
+    let call = |row| post(server, "/predict", &rows(json!([[row]]))).1["meta"].take();
+    std::thread::scope(|scope| {
+        [0, 1, 2].map(|row| scope.spawn(move || call(row))).map(|it| it.join().unwrap())
+    })
+}
+
 #[test]
-fn a_batch_has_its_metrics_once_and_its_tags_on_each_answer() {
-    let code = "class Model:\n    def predict(self, X, names): return X\n    \
-                def tags(self): return {'t': 1}\n    \
-                def metrics(self): return [{'type': 'COUNTER', 'key': 'runs', 'value': 1}]";
-    let server = serve(code, json!({"max_batch_size": 3, "max_batch_time": 60}));
-    let call = || post(&server, "/predict", &rows(json!([[1]]))).1["meta"].take();
-    let metas = std::thread::scope(|scope| {
-        [(); 3].map(|()| scope.spawn(call)).map(|it| it.join().unwrap())
-    });
-    assert_eq!(metas.iter().filter(|meta| meta["metrics"][0]["key"] == "runs").count(), 1);
-    assert!(metas.iter().all(|meta| meta["tags"] == json!({"t": 1})), "{metas:?}");
+fn no_caller_sees_tags_or_metrics_of_anothers_rows() {
+    let code = r#"
+class Model:
+    seen = []
+    def predict(self, X, names): self.seen = X; return X
+    def tags(self): return {"version": 1}
+    def metrics(self): return [{"type": "COUNTER", "key": "rows", "value": len(self.seen)}]
+"#;
+    let batching = json!({"max_batch_size": 3, "max_batch_time": 60});
+    let server = serve(code, batching.clone());
+    assert_eq!(metas_of_a_batch(&server), [(); 3].map(|()| json!({"tags": {"version": 1}})));
+    assert!(server.get("/prometheus").ok().contains("} 3.0"));
+
+    let server = serve(&code.replace(r#""version": 1"#, r#""seen": self.seen"#), batching);
+    for (row, meta) in metas_of_a_batch(&server).iter().enumerate() {
+        assert_eq!(meta["tags"], json!({"seen": [[row]]}));
+        assert_eq!(meta["metrics"][0]["value"], 1);
+    }
+    server.await_log("calls run singly from now on");
+}
+
+#[test]
+fn async_methods_share_a_loop_and_info_is_logged() {
+    let code = r#"
+import asyncio, logging
+class Model:
+    async def load(self): self.loop = asyncio.get_running_loop()
+    async def predict(self, X, names):
+        logging.getLogger(__name__).info("scoring")
+        return [self.loop is asyncio.get_running_loop()]
+"#;
+    for threads in ["1", "2"] {
+        let server = serve_with(code, json!({}), &[("GUNICORN_THREADS", threads)]);
+        assert_eq!(post_at_once(&server, &[json!([1])]), [(200, json!([true]))]);
+        server.await_log("INFO Model: scoring");
+    }
+}
+
+#[test]
+fn a_binary_upload_reaches_a_raw_method_or_is_told_where_to_go() {
+    let raw = "class Model:\n    def predict_raw(self, m): return {'jsonData': list(m['photo'])}";
+    let head = b"--b\r\nContent-Disposition: form-data; name=\"photo\"; filename=\"f\"\r\n\r\n";
+    let body = [&head[..], b"\x89\xff\r\n--b--\r\n"].concat();
+    for (code, status, words) in [(raw, 200, "[137, 255]"), (ECHO, 400, "the field binData")] {
+        let server = serve(code, json!({}));
+        let mut stream = TcpStream::connect(&server.address).unwrap();
+        let headers = "content-type: multipart/form-data; boundary=b\r\ncontent-length";
+        write!(stream, "POST /predict HTTP/1.0\r\n{headers}: {}\r\n\r\n", body.len()).unwrap();
+        stream.write_all(&body).unwrap();
+        let answer = std::io::read_to_string(stream).unwrap();
+        assert!(answer.contains(&format!(" {status} ")) && answer.contains(words), "{answer}");
+    }
+}
+
+#[test]
+fn a_worker_that_hangs_is_replaced_once_its_caller_has_gone() {
+    let code = "import time\nclass Model:\n    def predict(self, X, names):\n        \
+                if X == 'hang': print('hanging'); time.sleep(1e6)\n        return X";
+    let server = serve(code, json!({}));
+    let mut stream = TcpStream::connect(&server.address).unwrap();
+    let body = r#"{"strData": "hang"}"#;
+    let head = format!("POST /predict HTTP/1.1\r\nhost: h\r\ncontent-length: {}", body.len());
+    write!(stream, "{head}\r\n\r\n{body}").unwrap();
+    server.await_log("hanging");
+    drop(stream);
+    server.await_log("its worker is being replaced");
+    assert_eq!(post(&server, "/predict", &json!({"strData": "fine"})).0, 200);
 }
 
 #[test]
@@ -287,8 +362,8 @@ fn a_failed_start_is_the_pods_last_words() {
     for (code, parameters, expected) in [
         (unpickles, json!({}), "No module named 'gone'"),
         (unpickles, json!({}), "line 3, in load"),
-        (ECHO, json!({"class": "Other"}), "there is no Other.py; the model's files are: Model.py"),
-        (ECHO, json!({"class": "Model.Other"}), "no class named Other; it defines: Model"),
+        (ECHO, json!({"class": "Other"}), "no class named Other; it defines: Model"),
+        (ECHO, json!({"class": "Other.Other"}), "there is no Other.py; the model's files are"),
         (ECHO, json!({"max_batch_size": "many"}), "its parameter max_batch_size is"),
     ] {
         let project = Project::new(&[("Model.py", code)]);

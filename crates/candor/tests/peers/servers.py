@@ -14,7 +14,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 TOOLS = HERE.parents[3] / ".tools"
 HOST = "127.0.0.1"
-PATIENCE_SECONDS = 120
+PATIENCE_SECONDS = 300
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -66,6 +66,12 @@ class Servers(contextlib.ExitStack):
     def wait(self):
         for port in self._ports:
             self.wait_until(f"port {port} accepts", functools.partial(_accepts, port))
+
+    def failure(self):
+        """Waits for the last one to fail, and returns its log."""
+        process, log = self._started[-1]
+        assert process.wait(PATIENCE_SECONDS) != 0
+        return log.read_text()
 
     def wait_until(self, what, condition):
         deadline = time.monotonic() + PATIENCE_SECONDS

@@ -1,11 +1,15 @@
 """seldon-core as a unit behind Candor, as its client, and as the measure of its Python server."""
 
+import base64
+import json
+import random
 import shutil
 from types import SimpleNamespace
 
 import grpc
 import numpy as np
 import pytest
+import requests
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.json_format import MessageToDict, ParseDict
 from seldon_core.proto import prediction_pb2 as messages
@@ -106,6 +110,89 @@ def test_our_server_answers_as_theirs(site, payload, transport):
     ours, theirs = (predict(site, name, transport, PAYLOADS[payload]) for name in ("native", ""))
     assert theirs[0] == 200
     assert ours == theirs
+
+
+def seeded_payload(seed):
+    chance = random.Random(seed)
+    height, width = chance.randint(1, 4), chance.randint(1, 4)
+    names = [f"c{column}" for column in range(width)]
+
+    def table(cell):
+        return [[cell() for _ in names] for _ in range(height)]
+
+    def number():
+        return chance.choice([chance.gauss(0, 1e6), chance.random(), float("nan")])
+
+    def text():
+        return "".join(chance.choices('aß😀 "\\\n7', k=chance.randint(1, 6)))
+
+    values = [number() for _ in range(height * width)]
+    return [
+        {"data": {"names": names, "tensor": {"shape": [height, width], "values": values}}},
+        {"data": {"names": names, "ndarray": table(chance.random)}},
+        {"data": {"names": names, "ndarray": table(text)}},
+        {"data": {"ndarray": table(lambda: chance.choice([text(), chance.random()]))}},
+        {"jsonData": {text(): table(chance.random), "text": text()}},
+        {"strData": text()},
+        {"binData": base64.b64encode(chance.randbytes(chance.randint(1, 999))).decode()},
+    ][seed % 7]
+
+
+@pytest.mark.parametrize("transport", TRANSPORTS)
+@pytest.mark.parametrize("seed", range(35))
+def test_our_server_answers_seeded_calls_as_theirs(site, seed, transport):
+    payload = seeded_payload(seed)
+    if transport == "grpc":
+        # Unlike the parser of JSON, the constructor takes NaN.
+        data = payload.pop("data", None)
+        request = ParseDict(payload, messages.SeldonMessage())
+        if data:
+            request.data.names.extend(data.get("names", []))
+            if "tensor" in data:
+                request.data.tensor.CopyFrom(messages.Tensor(**data["tensor"]))
+            else:
+                request.data.ndarray.extend(data["ndarray"])
+        ours = call(site.candor, "native", "Predict", request)
+        theirs = call(site.grpc, "", "Predict", request)
+        # NaN equals nothing, but its text does.
+        assert str(ours) == str(theirs)
+    else:
+        ours, theirs = (predict(site, name, "rest", payload) for name in ("native", ""))
+        assert theirs[0] == 200
+        assert json.dumps(ours, sort_keys=True) == json.dumps(theirs, sort_keys=True)
+
+
+def test_nan_in_an_ndarray_stays_a_number_by_grpc_where_theirs_makes_text(site):
+    request = messages.SeldonMessage()
+    request.data.ndarray.extend([[1.5, float("nan")]])
+    assert list(call(site.grpc, "", "Predict", request).data.ndarray[0]) == ["1.5", "NaN"]
+    ours = list(call(site.candor, "native", "Predict", request).data.ndarray[0])
+    np.testing.assert_array_equal(ours, [3, np.nan])
+
+
+def test_dates_are_written_as_theirs(site):
+    ours, theirs = (predict(site, name, "rest", {"strData": "dates"}) for name in ("native", ""))
+    assert ours == theirs
+    assert ours[1]["jsonData"]["at"][0] == "Thu, 02 Jan 2020 03:04:05 GMT"
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        {"binData": ("f", random.Random(1).randbytes(300_000))},
+        {"strData": ("f", "grüß\r\ndich".encode())},
+        {"strData": (None, "grüß dich"), "meta": (None, '{"puid": "ü"}')},
+    ],
+    ids=["binary", "text file", "fields"],
+)
+def test_forms_are_read_as_theirs(site, parts):
+    with requests.Session() as session:
+        session.trust_env = False
+        bases = (f"{site.candor}/seldon/default/native", site.rest)
+        ours, theirs = (
+            session.post(f"http://{base}/api/v1.0/predictions", files=parts) for base in bases
+        )
+    assert (ours.status_code, ours.json()) == (200, theirs.json())
 
 
 @pytest.mark.parametrize("mistake", MISTAKES)

@@ -19,6 +19,7 @@ INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 ARRAYS = {
     "bool": np.array([[True, False]]),
     "text": np.array([[b"", "grüß".encode()]], object),
+    "non-finite": np.array([[np.nan, np.inf, -np.inf]]),
     **{name: np.array([[np.iinfo(name).min, np.iinfo(name).max]], name) for name in INTEGERS},
     **{name: np.array([[0.1, np.finfo(name).max]], name) for name in ("float16", "float32")},
     "float64": np.random.default_rng(5).normal(size=(300, 100)),
@@ -81,6 +82,14 @@ def test_every_datatype_comes_back_from_our_server(site, name, transport, binary
         got = infer(client, transport, "echo", sent, "y", binary)
     if name == "text" and transport == "rest":
         got = np.vectorize(str.encode, [object])(got)
+    np.testing.assert_array_equal(got, sent, strict=True)
+
+
+@pytest.mark.parametrize("transport", TRANSPORTS)
+def test_binary_data_comes_back_as_it_is(site, transport):
+    sent = np.array([[b"\x89PNG\xff\0", b"text"]], object)
+    with connect(site, "native", transport) as client:
+        got = infer(client, transport, "echo", sent, "y", binary=True)
     np.testing.assert_array_equal(got, sent, strict=True)
 
 

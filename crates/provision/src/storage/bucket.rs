@@ -17,7 +17,7 @@ use object_store::{
 };
 
 use super::remote::{Remote, Service};
-use super::{Failure, MAX_FILES, Sink};
+use super::{Failure, MAX_FILES, REQUIREMENTS, Sink, has_requirements};
 use crate::blocking;
 use crate::unpack::download::{client, explain};
 
@@ -47,9 +47,32 @@ pub(super) async fn download(
     // It may be one object, which some keys may read though they may not list.
     let Some(name) = key.filename() else { return Err(unlisted) };
     match (store.get(&key).await, unlisted) {
-        (Ok(object), _) => save(object, folder, name).await,
+        (Ok(object), _) => {
+            save(object, folder, name).await?;
+            if has_requirements(name) {
+                save_requirements(&*store, &key, folder).await?;
+            }
+            Ok(())
+        }
         (Err(error), Failure::Empty) if !is_absent(&error) => Err(refused(error)),
         (Err(_), unlisted) => Err(unlisted),
+    }
+}
+
+async fn save_requirements(
+    store: &dyn ObjectStore,
+    model: &Key,
+    folder: &Path,
+) -> Result<(), Failure> {
+    let mut parts: Vec<_> = model.parts().collect();
+    parts.pop();
+    parts.push(REQUIREMENTS.into());
+    match store.get(&Key::from_iter(parts)).await {
+        Ok(object) => save(object, folder, REQUIREMENTS).await,
+        // Keys that may not list are refused a file that is absent.
+        Err(object_store::Error::PermissionDenied { .. }) => Ok(()),
+        Err(error) if is_absent(&error) => Ok(()),
+        Err(error) => Err(refused(error)),
     }
 }
 

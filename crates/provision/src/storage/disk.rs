@@ -9,7 +9,7 @@ use walkdir::{DirEntry, WalkDir};
 use zip::ZipArchive;
 use zip::result::ZipError;
 
-use super::{Failure, MAX_FILES, unwritable};
+use super::{Failure, MAX_FILES, REQUIREMENTS, has_requirements, unwritable};
 
 /// Links are followed, since model caches are made of them.
 pub(super) fn copy(source: &Path, folder: &Path) -> Result<(), Failure> {
@@ -20,7 +20,12 @@ pub(super) fn copy(source: &Path, folder: &Path) -> Result<(), Failure> {
         return Ok(());
     }
     if root.is_file() {
-        return copy_file(&root, &folder.join(source.file_name().unwrap_or_default()));
+        let name = source.file_name().unwrap_or_default();
+        let requirements = source.with_file_name(REQUIREMENTS);
+        if has_requirements(&name.to_string_lossy()) && requirements.is_file() {
+            copy_file(&requirements, &folder.join(REQUIREMENTS))?;
+        }
+        return copy_file(&root, &folder.join(name));
     }
     let is_wanted =
         |entry: &DirEntry| entry.depth() == 0 || !(entry.path() == folder || is_tooling(entry));

@@ -76,6 +76,28 @@ async fn a_web_address_gives_one_file_and_keeps_its_query_secret() {
 }
 
 #[tokio::test]
+async fn a_single_file_brings_the_requirements_beside_it() {
+    let server = Server::start();
+    for path in ["/v1/Model.py", "/v1/weights.onnx", "/v1/requirements.txt"] {
+        server.put(path, "x");
+    }
+    let get = async |path| fetch(&format!("{}{path}", server.url), &[], Path::new("")).await;
+    let both = ["Model.py=x", "requirements.txt=x"];
+    assert_eq!(get("/v1/Model.py?token=t").await.unwrap(), both);
+    assert_eq!(get("/v1/weights.onnx").await.unwrap(), ["weights.onnx=x"]);
+
+    let base = tempfile::tempdir().unwrap();
+    for name in ["Model.py", "other.py", "requirements.txt"] {
+        fs::write(base.path().join(name), "x").unwrap();
+    }
+    assert_eq!(fetch("Model.py", &[], base.path()).await.unwrap(), both);
+
+    let keys = ["m/a.pkl", "m/requirements.txt"];
+    let stored = from_bucket("s3://b/m/a.pkl", &[], &keys).await.unwrap();
+    assert_eq!(stored, ["a.pkl=m/a.pkl", "requirements.txt=m/requirements.txt"]);
+}
+
+#[tokio::test]
 async fn a_path_is_copied_without_tooling() {
     let base = tempfile::tempdir().unwrap();
     for name in ["m/Model.py", "m/data/w", "m/env/pyvenv.cfg", "m/.git/HEAD"] {

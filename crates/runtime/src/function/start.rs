@@ -102,6 +102,7 @@ impl Launch<'_> {
         let bytes = self.setting(variable, MAX_BODY / unit)?.unwrap_or(default) * unit;
         let limits = Limits {
             timeout: self.spec.timeout(),
+            abandoned: Duration::MAX,
             patience: traits.patience,
             workers: self.setting(WORKERS_VARIABLE, MAX_WORKERS)?.unwrap_or(traits.workers),
             calls_per_worker: traits.calls_per_worker,

@@ -1,7 +1,9 @@
 //! A model's calls and replies on the worker's channel.
 //!
 //! A call's flags are twice its operation's number, plus one for V2. Its head is empty for plain
-//! JSON, and otherwise two lines: the content type, and where V2's binary tensors begin.
+//! JSON, and otherwise two lines: the content type, and where V2's binary tensors begin. A V2
+//! call that came by gRPC has that content type, as it can take binary outputs. A reply's head is
+//! empty, or says where those begin.
 
 use bytes::Bytes;
 use candor_api::model::{Protocol, UnitStep};
@@ -9,7 +11,7 @@ use http::{HeaderValue, StatusCode};
 use serde_json::Value;
 
 use crate::frame::Call;
-use crate::model::exchange::{Fault, Format, Operation, Payload};
+use crate::model::exchange::{BodyHeaders, Fault, Format, Operation, Payload};
 use crate::pool::{CallError, Outcome};
 
 const METRICS: u8 = 8;
@@ -19,6 +21,7 @@ pub(super) fn encode(
     protocol: Protocol,
     operation: Operation,
     payload: Payload,
+    is_grpc: bool,
 ) -> Result<Option<Call>, Fault> {
     let number = match operation {
         Operation::Step(UnitStep::Predict) => 0,
@@ -44,8 +47,11 @@ pub(super) fn encode(
     if headers.content_encoding.as_ref().is_some_and(|encoding| encoding != "identity") {
         return unreadable("it reads no compressed body; send one without Content-Encoding");
     }
-    let lines = [&headers.content_type, &headers.json_length]
+    let mut lines = [&headers.content_type, &headers.json_length]
         .map(|value| value.as_ref().map_or(&[][..], HeaderValue::as_bytes));
+    if is_grpc && protocol == Protocol::V2 {
+        lines[0] = b"application/grpc";
+    }
     let head = match lines {
         [b"" | b"application/json", b""] => Vec::new(),
         _ => lines.join(&b'\n'),
@@ -74,7 +80,15 @@ pub(super) fn decode(outcome: Outcome) -> Result<Payload, Fault> {
     })?;
     let status = StatusCode::from_u16(reply.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
     if status == StatusCode::OK {
-        return Ok(Payload::json(reply.body));
+        if reply.head.is_empty() {
+            return Ok(Payload::json(reply.body));
+        }
+        let headers = BodyHeaders {
+            content_type: Some(HeaderValue::from_static("application/octet-stream")),
+            json_length: HeaderValue::from_bytes(&reply.head).ok(),
+            ..BodyHeaders::default()
+        };
+        return Ok(Payload { bytes: reply.body, format: Format::Rest(headers) });
     }
     let fault =
         Fault::new(status, complaint(&reply.body).unwrap_or(format!("it answered {status}")));

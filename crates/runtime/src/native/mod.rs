@@ -1,6 +1,8 @@
 //! Our own model servers: a Python class, or a saved scikit-learn or XGBoost model, in the pool.
 
 mod call;
+mod files;
+mod needs;
 mod packages;
 mod pod;
 mod settings;
@@ -26,10 +28,13 @@ use crate::pool::{Limits, Pool};
 
 /// A load that takes longer is mentioned in the log.
 const SLOW_LOAD: Duration = Duration::from_secs(5);
-/// One worker, since a second would double the model's memory and split its state. The timeout
-/// only frees a worker that hangs: callers' timeouts are the executor's.
+/// A call is not taken to hang any sooner, as a new worker has to load the model again.
+const LEAST_ABANDONED: Duration = Duration::from_secs(5);
+/// One worker, since a second would double the model's memory and split its state. The limits on
+/// time only free a worker that hangs: callers' timeouts are the executor's.
 const LIMITS: Limits = Limits {
     timeout: Duration::from_secs(3600),
+    abandoned: Duration::from_secs(60),
     patience: Duration::MAX,
     workers: 1,
     calls_per_worker: settings::MAX_BATCH_SIZE,
@@ -62,16 +67,16 @@ impl Model {
         log: &Log,
     ) -> Result<Self, StartError> {
         let settings = Settings::read(node, source, protocol, &env, log)?;
-        let Installed { interpreter, python_path, scratch } =
+        let Installed { interpreter, python_path, scratch, uses_seldon_core, env: added } =
             Installed::new(&settings, installer_env, log).await?;
 
         let (code, what) = (settings.folder.clone(), settings.subject());
-        let env = settings.variables(node).into_iter().chain(env).collect();
+        let env = [settings.variables(node, uses_seldon_core), added, env].concat();
         let log = log.relative_to(&code);
         let source = PYTHON_MODEL;
         let launcher =
             Launcher { source, env, code: code.clone(), interpreter, python_path, scratch };
-        let mut starting = pin!(Pool::start(launcher.command()?, LIMITS, log.clone()));
+        let mut starting = pin!(Pool::start(launcher.command()?, limits(node), log.clone()));
         let started = match tokio::time::timeout(SLOW_LOAD, &mut starting).await {
             Ok(started) => started,
             Err(_) => {
@@ -102,8 +107,9 @@ impl Model {
             Operation::GraphMetadata if !payload.is_protobuf() => Operation::Metadata,
             other => other,
         };
+        let is_grpc = payload.is_protobuf();
         let payload = to_json(Kind::request(protocol, operation), payload)?;
-        if let Some(call) = call::encode(protocol, operation, payload)? {
+        if let Some(call) = call::encode(protocol, operation, payload, is_grpc)? {
             return call::decode(self.pool.call(call).await);
         }
         // These never wait behind a prediction.
@@ -120,6 +126,12 @@ impl Model {
             }
         }))
     }
+}
+
+fn limits(node: &Node) -> Limits {
+    let timeout = node.timeout_ms.filter(|ms| *ms > 0).map(Duration::from_millis);
+    let abandoned = timeout.map_or(LIMITS.abandoned, |timeout| timeout.max(LEAST_ABANDONED));
+    Limits { abandoned, ..LIMITS }
 }
 
 /// Its errors are those of a container, so naming the unit is left to the executor.

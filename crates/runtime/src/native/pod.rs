@@ -12,6 +12,7 @@ use super::settings::Settings;
 use crate::StartError;
 use crate::grpc;
 use crate::log::Log;
+use crate::model::named::Named;
 use crate::model::pod::Serving;
 use crate::model::rest::{Rest, payload_limit};
 use crate::server::{Request, Responder, Response, plain};
@@ -26,7 +27,8 @@ pub struct Pod {
 
 /// A model that has been loaded.
 pub struct Loaded {
-    model: Model,
+    model: Arc<Model>,
+    named: Named<Model>,
     rest: Rest,
     grpc: grpc::Front,
 }
@@ -44,8 +46,12 @@ impl Pod {
         let Self { node, folder, protocol, installer_env } = self;
         let start =
             Model::start_with_installer(node, folder, *protocol, Vec::new(), installer_env, log);
+        let model = Arc::new(start.await?);
+        let owners = ["SELDON_DEPLOYMENT_ID", "PREDICTOR_ID"].into_iter().flat_map(std::env::var);
+        let names = std::iter::once(node.name.clone()).chain(owners).collect();
         Ok(Loaded {
-            model: start.await?,
+            named: Named::new(Arc::clone(&model), names),
+            model,
             rest: Rest::new(limit),
             // The executor in front of it keeps to the resource's limit.
             grpc: grpc::Front::new(Some(limit.bytes)),
@@ -68,14 +74,14 @@ impl Responder for Loaded {
     async fn respond(&self, request: Request, _peer: &str) -> Response {
         let is_http2 = request.version() == Version::HTTP_2;
         if is_http2 && grpc::is_grpc(request.headers()) {
-            return Box::pin(self.grpc.respond(&self.model, request)).await;
+            return Box::pin(self.grpc.respond(&self.named, request)).await;
         }
         match request.uri().path() {
             "/prometheus" | "/metrics" => match self.model.metrics().await {
                 Ok(text) => plain(StatusCode::OK, text),
                 Err(fault) => plain(fault.status, fault.to_string()),
             },
-            _ => self.rest.respond(&self.model, request, 0).await,
+            _ => self.rest.respond(&self.named, request, 0).await,
         }
     }
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use candor_api::model::{Node, Protocol, Provider};
 use serde_json::{Value, json};
 
+use super::files::{Files, ModelSettings};
 use crate::StartError;
 use crate::log::Log;
 
@@ -14,6 +15,8 @@ const MAX_BATCH_SECONDS: f64 = 60.0;
 const DEFAULT_BATCH_SECONDS: f64 = 0.002;
 const MAX_THREADS: usize = 256;
 const THREADS_VARIABLE: &str = "GUNICORN_THREADS";
+const SKLEARN_FILES: &[&str] = &["model.joblib", "model.pickle", "model.pkl"];
+const XGBOOST_FILES: &[&str] = &["model.bst", "model.json", "model.ubj"];
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Server {
@@ -22,8 +25,26 @@ pub(super) enum Server {
         module: String,
         class: Option<String>,
     },
-    Sklearn,
-    Xgboost,
+    /// With the saved model's path from its folder.
+    Sklearn(PathBuf),
+    Xgboost(PathBuf),
+}
+
+impl Server {
+    pub(super) fn name(&self) -> &'static str {
+        match self {
+            Self::Python { .. } => "PYTHON_SERVER",
+            Self::Sklearn(_) => "SKLEARN_SERVER",
+            Self::Xgboost(_) => "XGBOOST_SERVER",
+        }
+    }
+
+    pub(super) fn file(&self) -> Option<&Path> {
+        match self {
+            Self::Python { .. } => None,
+            Self::Sklearn(file) | Self::Xgboost(file) => Some(file),
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -31,7 +52,11 @@ pub(super) struct Settings {
     pub(super) server: Server,
     pub(super) folder: PathBuf,
     pub(super) wants_numpy: bool,
+    pub(super) wants_pandas: bool,
     pub(super) wants_yaml: bool,
+    /// Whether only the version that saved the model may load it.
+    pub(super) checks_version: bool,
+    model_settings: Option<PathBuf>,
     batch_size: usize,
     batch_seconds: f64,
     threads: usize,
@@ -51,21 +76,15 @@ impl Settings {
             let problem = "its server does not speak the protocol tensorflow".to_owned();
             return Err(StartError::Unit { problem, fix: "set protocol to seldon or v2" });
         }
-        let source = source.canonicalize().map_err(|error| StartError::Unit {
-            problem: format!("cannot read {}: {error}", source.display()),
-            fix: "name the folder that holds the model, or its Python file",
-        })?;
-        let (folder, file) = match (source.parent(), source.extension(), source.file_stem()) {
-            (Some(folder), Some(ending), Some(stem)) if ending == "py" && source.is_file() => {
-                (folder.to_owned(), Some(stem.to_string_lossy().into_owned()))
-            }
-            (Some(folder), ..) if source.is_file() => (folder.to_owned(), None),
-            _ => (source, None),
-        };
-
+        let files = Files::at(source)?;
+        // Only MLServer reads this file, and only V2 has MLServer.
+        let model_settings = if protocol == Protocol::V2 { files.model_settings()? } else { None };
         let mut parameters = node.parameters.clone();
-        let server = server(&node.provider, file, &mut parameters)?;
-        let is_python = matches!(server, Server::Python { .. });
+        let server = server(&node.provider, &files, model_settings.as_ref(), &mut parameters)?;
+        let folder = files.folder;
+        let is_python = server.file().is_none();
+        let checks_version =
+            take(&mut parameters, "check_version", "set it to true or false", |_| true)?;
         let wants_numpy = !is_python
             || take(&mut parameters, "numpy", "set it to true or false", |_| true)?.unwrap_or(true);
         let batch_size = take(
@@ -83,7 +102,8 @@ impl Settings {
         if batch_seconds.is_some() && batch_size.is_none() {
             log.warning("the parameter max_batch_time has no effect without max_batch_size");
         }
-        let is_read = |name: &str| is_python || (name == "method" && server == Server::Sklearn);
+        let is_read =
+            |name: &str| is_python || (name == "method" && matches!(server, Server::Sklearn(_)));
         for name in parameters.keys().filter(|name| !is_read(name) && *name != "model_uri") {
             log.warning(format!("its server has no parameter {name}, which is ignored"));
         }
@@ -104,7 +124,10 @@ impl Settings {
             server,
             folder,
             wants_numpy,
+            wants_pandas: model_settings.as_ref().is_some_and(ModelSettings::takes_frames),
             wants_yaml,
+            checks_version: checks_version.unwrap_or(true),
+            model_settings: model_settings.map(|settings| settings.path),
             batch_size: batch_size.unwrap_or(1).max(1),
             batch_seconds: batch_seconds.unwrap_or(DEFAULT_BATCH_SECONDS),
             threads,
@@ -117,20 +140,23 @@ impl Settings {
         match &self.server {
             Server::Python { class: Some(class), .. } => format!("the class {class}"),
             Server::Python { module, .. } => format!("the class in {module}.py"),
-            Server::Sklearn => "the scikit-learn model".to_owned(),
-            Server::Xgboost => "the XGBoost model".to_owned(),
+            Server::Sklearn(_) => "the scikit-learn model".to_owned(),
+            Server::Xgboost(_) => "the XGBoost model".to_owned(),
         }
     }
 
     /// The worker's variables.
-    pub(super) fn variables(&self, node: &Node) -> Vec<(String, String)> {
-        let (server, module, class) = match &self.server {
-            Server::Python { module, class } => ("PYTHON_SERVER", Some(module), class.as_ref()),
-            Server::Sklearn => ("SKLEARN_SERVER", None, None),
-            Server::Xgboost => ("XGBOOST_SERVER", None, None),
+    pub(super) fn variables(&self, node: &Node, uses_seldon_core: bool) -> Vec<(String, String)> {
+        let (module, class) = match &self.server {
+            Server::Python { module, class } => (Some(module), class.as_ref()),
+            Server::Sklearn(_) | Server::Xgboost(_) => (None, None),
         };
         let settings = json!({
-            "server": server,
+            "server": self.server.name(),
+            "file": self.server.file().map(Path::to_string_lossy),
+            "modelSettings": self.model_settings.as_deref().map(Path::to_string_lossy),
+            "checkVersion": self.checks_version,
+            "seldonCore": uses_seldon_core,
             "module": module,
             "class": class,
             "parameters": self.parameters,
@@ -150,15 +176,31 @@ impl Settings {
     }
 }
 
-/// `file` is the module that stands in for the unit, whatever its provider.
+/// A Python file stands in for the unit, whatever its provider.
 fn server(
     provider: &Provider,
-    file: Option<String>,
+    files: &Files,
+    model_settings: Option<&ModelSettings>,
     parameters: &mut BTreeMap<String, Value>,
 ) -> Result<Server, StartError> {
+    let file = files.only.as_ref().and_then(|name| name.strip_suffix(".py")).map(str::to_owned);
+    let saved = |runtime: &str, usual| {
+        let implementation = model_settings.and_then(|it| it.implementation.as_deref());
+        match implementation.filter(|name| !name.starts_with(runtime)) {
+            Some(other) => Err(StartError::Unit {
+                problem: format!("its model-settings.json asks for the runtime {other}"),
+                fix: "run MLServer's image, or write the model as a class for PYTHON_SERVER",
+            }),
+            None => files.saved(usual, model_settings),
+        }
+    };
     match (provider, &file) {
-        (Provider::Server(name), None) if name == "SKLEARN_SERVER" => return Ok(Server::Sklearn),
-        (Provider::Server(name), None) if name == "XGBOOST_SERVER" => return Ok(Server::Xgboost),
+        (Provider::Server(name), None) if name == "SKLEARN_SERVER" => {
+            return saved("mlserver_sklearn.", SKLEARN_FILES).map(Server::Sklearn);
+        }
+        (Provider::Server(name), None) if name == "XGBOOST_SERVER" => {
+            return saved("mlserver_xgboost.", XGBOOST_FILES).map(Server::Xgboost);
+        }
         (Provider::Server(name), None) if name != "PYTHON_SERVER" => {
             return Err(StartError::Unit {
                 problem: format!("Candor has no server of its own for {name}"),
@@ -171,7 +213,9 @@ fn server(
     let path = take(parameters, "class", "write it as Class or module.Class", is_dotted_name)?;
     let halves = path.as_deref().map(|path| path.rsplit_once('.').unwrap_or((path, path)));
     let class = halves.map(|(_, class)| class.to_owned());
-    Ok(match (file, halves) {
+    // A folder's `Model.py` and `module.Class` mean the same, whatever else the folder holds.
+    let is_chosen = |file: &String| path.as_ref().map_or(file == "Model", |it| it.contains('.'));
+    Ok(match (file.filter(|file| !(files.is_folder && is_chosen(file))), halves) {
         (Some(module), _) => Server::Python { module, class },
         (None, Some((module, _))) => Server::Python { module: module.replace('.', "/"), class },
         (None, None) => Server::Python { module: "Model".into(), class: Some("Model".into()) },

@@ -26,6 +26,8 @@ const TICK: Duration = Duration::from_millis(10);
 pub(crate) struct Limits {
     /// How long a call may run, counted from when a worker is given it.
     pub(crate) timeout: Duration,
+    /// How long it may run once its caller has gone, counted from the same moment.
+    pub(crate) abandoned: Duration,
     /// How long every worker must have been blocked before a spare is started.
     pub(crate) patience: Duration,
     pub(crate) workers: usize,

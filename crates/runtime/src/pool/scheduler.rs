@@ -80,7 +80,7 @@ struct Worker {
     retired: bool,
     ever_called: bool,
     batch_limit: usize,
-    /// Each call with its deadline.
+    /// Each call with when it was sent.
     calls: BTreeMap<CallId, (Instant, Ticket)>,
 }
 
@@ -94,6 +94,22 @@ impl Worker {
 
     fn serves(&self) -> bool {
         !self.retired && !matches!(self.phase, Phase::Starting)
+    }
+
+    /// Drops a call that has run for `limit` with nobody waiting, and says whether there was one.
+    fn drop_abandoned(&mut self, limit: Duration, now: Instant) -> bool {
+        let is_abandoned = |(_, (sent, ticket)): &(_, &(Instant, Ticket))| {
+            now - *sent >= limit && ticket.caller.is_closed()
+        };
+        let Some((&call, _)) = self.calls.iter().find(is_abandoned) else { return false };
+        // A worker that has stopped listening runs its calls in turn, and never gets to the rest.
+        if matches!(self.phase, Phase::Taking { .. }) && self.calls.keys().next() == Some(&call) {
+            for (_, ticket) in std::mem::take(&mut self.calls).into_values() {
+                ticket.answer(Err(CallError::WorkerDied));
+            }
+        }
+        self.calls.remove(&call);
+        true
     }
 
     fn listen(&mut self, now: Instant) {
@@ -120,6 +136,8 @@ pub(super) struct Scheduler {
     next_call: CallId,
     /// After a worker failed to start: how long to wait, and until when.
     backoff: Option<(Duration, Instant)>,
+    /// It doubles until a call is answered, so that a model's slow first call can ever finish.
+    abandoned_limit: Duration,
     actions: Vec<Action>,
 }
 
@@ -133,6 +151,7 @@ impl Scheduler {
             next_worker: 0,
             next_call: 0,
             backoff: None,
+            abandoned_limit: limits.abandoned,
             actions: Vec::new(),
         }
     }
@@ -163,7 +182,8 @@ impl Scheduler {
         self.is_swept = false;
         let mut overdue_starts = Vec::new();
         for (&id, worker) in &mut self.workers {
-            let late = worker.calls.extract_if(.., |_, (deadline, _)| *deadline <= now);
+            let late =
+                worker.calls.extract_if(.., |_, (sent, _)| now - *sent >= self.limits.timeout);
             for (_, (_, ticket)) in late {
                 ticket.answer(Err(CallError::TimedOut(self.limits.timeout)));
                 worker.retired = true;
@@ -172,6 +192,15 @@ impl Scheduler {
                      replaced. Raise the function's timeout if the handler needs longer",
                     self.limits.timeout
                 )));
+            }
+            if worker.drop_abandoned(self.abandoned_limit, now) && !worker.retired {
+                worker.retired = true;
+                self.actions.push(Action::Warn(format!(
+                    "a call has run for {:?} and its caller has given up; its worker is being \
+                     replaced",
+                    self.abandoned_limit
+                )));
+                self.abandoned_limit = self.abandoned_limit.saturating_mul(2);
             }
             let blocked = worker.blocked_for(now) >= BLOCKED_AFTER;
             match &mut worker.phase {
@@ -234,6 +263,7 @@ impl Scheduler {
                 return worker.listen(now);
             }
         };
+        self.abandoned_limit = self.limits.abandoned;
         // A call that timed out has had its answer.
         if let Some((_, ticket)) = worker.calls.remove(&call) {
             ticket.answer(outcome);
@@ -291,7 +321,7 @@ impl Scheduler {
             self.next_call = self.next_call.wrapping_add(1);
             batch.push(self.next_call, &ticket.call);
             ids.push(self.next_call);
-            worker.calls.insert(self.next_call, (now + self.limits.timeout, ticket));
+            worker.calls.insert(self.next_call, (now, ticket));
         }
         if !ids.is_empty() {
             worker.phase = Phase::Taking { batch: ids, recall_tried: false };

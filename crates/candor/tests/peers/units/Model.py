@@ -1,5 +1,6 @@
 """One class for every role in a graph, served by seldon-core-microservice and by Candor."""
 
+import datetime
 import time
 
 import numpy as np
@@ -19,6 +20,10 @@ class Model:
             raise SeldonMicroserviceException("no, thanks", status_code=422, reason="REFUSED")
         if X == "crash":
             raise ValueError("the model broke")
+        if X == "dates":
+            moment = datetime.datetime(2020, 1, 2, 3, 4, 5)
+            zone = datetime.timezone(datetime.timedelta(hours=2))
+            return {"at": [moment, moment.date(), moment.replace(tzinfo=zone)]}
         if X == "sleep":
             time.sleep(1)
         if X == "rewards":

@@ -9,6 +9,7 @@ use crate::frame::tests::{read_batch, seeded};
 
 const LIMITS: Limits = Limits {
     timeout: Duration::from_secs(2),
+    abandoned: Duration::from_millis(500),
     patience: Duration::from_millis(100),
     workers: 2,
     calls_per_worker: 4,
@@ -230,4 +231,22 @@ proptest! {
             }
         }
     }
+}
+
+#[test]
+fn a_call_that_nobody_waits_for_ends_its_worker_and_the_next_gets_longer() {
+    use Step::{Call, Read, Wait};
+    let mut world = World::new();
+    world.play(&[Call, Read(0), Wait(600)]);
+    assert!(world.processes.contains_key(&1), "its caller still waits");
+    world.callers[0].close();
+    world.play(&[Wait(1)]);
+    assert!(world.processes.keys().eq([&2]));
+
+    world.play(&[Read(0), Call, Read(0)]);
+    world.callers[1].close();
+    world.play(&[Wait(999)]);
+    assert!(world.processes.keys().eq([&2]));
+    world.play(&[Wait(1)]);
+    assert!(world.processes.keys().eq([&3]));
 }

@@ -5,9 +5,12 @@ from __future__ import annotations
 import functools
 import importlib
 import itertools
+import math
 import operator
 import struct
 from typing import Any, Sequence
+
+from . import tables
 
 
 def size_of(shape: Sequence[int]) -> int:
@@ -17,11 +20,15 @@ def size_of(shape: Sequence[int]) -> int:
 class Arrays:
     """Works on nested lists."""
 
+    has_numpy = False
+
     def nested(self, rows: Any) -> Any:
         return rows
 
     def shaped(self, values: Any, shape: Sequence[int], dtype: str | None = None) -> Any:
-        flat = _flatten(values)
+        flat = flatten(values)
+        if dtype in ("e", "f", "d"):
+            flat = [math.nan if value is None else float(value) for value in flat]
         if len(flat) != size_of(shape) or min(shape, default=0) < 0:
             raise ValueError(f"cannot reshape array of size {len(flat)} into shape {tuple(shape)}")
         if not flat or not shape:
@@ -41,11 +48,22 @@ class Arrays:
             return _ListView(value)
         return value if type(value).__name__ == "ndarray" else None
 
+    def row_type(self, value: Any) -> object:
+        """Is equal for values whose rows can be joined, and None for one that has no rows."""
+        array = self.view(value)
+        if array is None or len(array.shape) < 2:
+            return None
+        kind = array.dtype.kind
+        # The size of a text is its length, and no part of its type.
+        return array.shape[1:], kind, kind in "SU" or array.dtype.itemsize
+
     def join(self, parts: list[Any]) -> Any:
         return [row for part in parts for row in part]
 
 
 class NumpyArrays(Arrays):
+    has_numpy = True
+
     def __init__(self) -> None:
         self._numpy: Any = importlib.import_module("numpy")
         self._array, self._ndarray = self._numpy.array, self._numpy.ndarray
@@ -64,8 +82,20 @@ class NumpyArrays(Arrays):
             return value
         return self._array(value) if isinstance(value, list) else None
 
+    def row_type(self, value: Any) -> object:
+        if isinstance(value, self._ndarray):
+            return super().row_type(value)
+        if tables.is_frame(value):
+            return tuple(value.columns), tuple(map(str, value.dtypes))
+        # A content type, such as `str`, has made it a list with an item for each row.
+        return type(value[0]) if isinstance(value, list) and value else None
+
     def join(self, parts: list[Any]) -> Any:
-        return self._numpy.concatenate(parts)
+        if isinstance(parts[0], self._ndarray):
+            return self._numpy.concatenate(parts)
+        if tables.is_frame(parts[0]):
+            return importlib.import_module("pandas").concat(parts, ignore_index=True)
+        return super().join(parts)
 
 
 class _ListView:
@@ -79,13 +109,13 @@ class _ListView:
 
     @property
     def dtype(self) -> _Dtype:
-        types = set(map(type, _flatten(self._rows)))
+        types = set(map(type, flatten(self._rows)))
         if types == {bool} or types == {int}:
             return _Dtype("b" if bool in types else "i")
         return _Dtype("f" if types <= {bool, int, float} else "O")
 
     def ravel(self) -> _ListView:
-        return _ListView(_flatten(self._rows))
+        return _ListView(flatten(self._rows))
 
     def tolist(self) -> list[Any]:
         return self._rows
@@ -98,10 +128,10 @@ class _Dtype:
         self.kind = kind
 
 
-def _flatten(value: Any) -> list[Any]:
+def flatten(value: Any) -> list[Any]:
     if not isinstance(value, list):
         return [value]
-    return [leaf for item in value for leaf in _flatten(item)]
+    return [leaf for item in value for leaf in flatten(item)]
 
 
 def _packed(values: Any, dtype: str) -> bytearray:

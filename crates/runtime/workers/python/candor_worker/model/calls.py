@@ -6,15 +6,17 @@ import json
 import sys
 from typing import Any
 
-from .. import channel, loader
+from .. import channel, loader, stdlib
 from ..fast_json import dumps
-from . import contract
+from . import contract, tables
 from .arrays import Arrays
 from .component import Component
+from .contract import Json
 from .metadata import Metadata
 from .protocol import Protocol
 from .seldon import Seldon
 from .v2 import V2
+from .v2_outputs import BinaryAnswer
 
 _OPERATIONS = (
     *("predict", "transform_input", "route", "aggregate", "transform_output", "send_feedback"),
@@ -23,9 +25,10 @@ _OPERATIONS = (
 
 
 class Calls:
-    def __init__(self, component: Component, arrays: Arrays) -> None:
+    def __init__(self, component: Component, arrays: Arrays, model_settings: Json) -> None:
+        self.component = component
         self._metadata = Metadata(component)
-        self._protocols = (Seldon(component, arrays), V2(component, arrays))
+        self._protocols = (Seldon(component, arrays), V2(component, arrays, model_settings))
         # By their flags, the predictions that `read`, `predict` and `write` answer.
         self.plain = {
             flags: protocol
@@ -56,6 +59,9 @@ class Calls:
 
 
 def reply(call_id: int, status: int, answer: Any) -> bytes:
+    if type(answer) is BinaryAnswer:
+        body = json.dumps(answer.message, default=_as_json).encode()
+        return channel.reply(call_id, status, b"%d" % len(body), body + answer.tail)
     try:
         body = dumps(answer)
     except TypeError:
@@ -66,19 +72,35 @@ def reply(call_id: int, status: int, answer: Any) -> bytes:
 def failed(call_id: int, protocol: Protocol, error: BaseException) -> bytes:
     if not isinstance(error, contract.SeldonMicroserviceException):
         sys.stderr.write(loader.describe(error))
-        error = contract.SeldonMicroserviceException(
-            str(error), status_code=500, reason="MICROSERVICE_INTERNAL_ERROR"
-        )
+        error = contract.internal(_summary(error))
     body = json.dumps(protocol.complaint(error), default=str).encode()
     is_valid = isinstance(error.status_code, int) and 200 <= error.status_code < 600
     return channel.reply(call_id, error.status_code if is_valid else 500, b"", body)
 
 
+def _summary(error: BaseException) -> str:
+    """Seldon gives the text alone, which says nothing where it is empty, a key or a number."""
+    text = str(error)
+    if " " in text and not isinstance(error, (KeyError, SystemExit)):
+        return text
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
 def _as_json(value: Any) -> Any:
+    """Writes what Flask does for Seldon, and the values of numpy and pandas."""
+    if tables.is_missing(value):
+        return None
+    if tables.is_frame(value):
+        return {str(name): column for name, column in value.items()}
     if hasattr(value, "tolist"):
-        return value.tolist()
+        is_dates = getattr(getattr(value, "dtype", None), "str", "")[1:2] == "M"
+        return (value.astype("datetime64[us]") if is_dates else value).tolist()
     if hasattr(value, "__dataclass_fields__"):
         return {name: getattr(value, name) for name in value.__dataclass_fields__}
     if type(value).__name__ in ("Decimal", "UUID"):
         return str(value)
+    if hasattr(value, "timetuple"):
+        utc = value.utctimetuple() if hasattr(value, "utctimetuple") else value.timetuple()
+        seconds = stdlib.module("calendar").timegm(utc)
+        return stdlib.module("email.utils").formatdate(seconds, usegmt=True)
     raise TypeError(f"Object of type {type(value).__name__} is not JSON serializable")

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import numbers
 import os
 import sys
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple
 
 from .. import stdlib
 from . import contract
 from .contract import Json
+from .coroutines import resolve
 from .metrics import Metrics
 
 Method = Callable[..., Any]
 
 
-class LaterShare(contract.SeldonResponse):
-    """Rows of a batch whose metrics went with its first call."""
+class Share(NamedTuple):
+    """One call's rows of a batch. The batch's metrics are recorded once, and shown to nobody."""
+
+    data: Any
+    tags: Json
 
 
 class Component:
@@ -46,13 +51,13 @@ class Component:
         try:
             if step in self.takes_meta and method:
                 try:
-                    return method(features, names, meta=meta)
+                    return resolve(method(features, names, meta=meta))
                 except TypeError as error:
                     # A decorator may take `meta` for a method that does not.
                     if "'meta'" not in str(error):
                         raise
             if method:
-                return method(features, names)
+                return resolve(method(features, names))
         except contract.SeldonNotImplementedError:
             if step == "route":
                 raise
@@ -72,32 +77,35 @@ class Component:
     def route(self, features: Any, names: Any, meta: Any) -> Any:
         """The chosen child, as a result of one row and one column."""
         chosen = contract.SeldonResponse.create(self.run("route", features, names, meta))
-        if not isinstance(chosen.data, int):
+        # `argmax` gives one of numpy's integers, which is no int.
+        if not isinstance(chosen.data, numbers.Integral):
             raise contract.bad_data(f"Routing response must be int but got {chosen.data}")
-        return contract.SeldonResponse([[chosen.data]], chosen.tags, chosen.metrics)
+        return contract.SeldonResponse([[int(chosen.data)]], chosen.tags, chosen.metrics)
 
     def aggregate(self, features: list[Any], names: list[Any]) -> Any:
         if not hasattr(self.instance, "aggregate"):
             raise contract.bad_data("Aggregate not defined")
-        return self.instance.aggregate(features, names)
+        return resolve(self.instance.aggregate(features, names))
 
     def unwrap(self, step: str, result: Any) -> tuple[Any, Json, list[Json]]:
         """Gives a result's data, its tags and the metrics to show, and records all metrics."""
+        if type(result) is Share:
+            return result.data, result.tags, []
         tags: Json = {}
         metrics: list[Json] = []
-        own_metrics = self._metrics
         if isinstance(result, contract.SeldonResponse):
-            if isinstance(result, LaterShare):
-                own_metrics = None
             result, tags, metrics = result.data, result.tags, result.metrics
             self.metrics.check_and_record(metrics, step)
-        if own_metrics:
-            standing = optional(own_metrics, [])
+        if self._metrics:
+            standing = optional(self._metrics, [])
             self.metrics.check_and_record(standing, step)
-            metrics = standing + metrics
+            metrics = [*standing, *metrics]
         if self._tags:
-            tags = {**(optional(self._tags, None) or {}), **tags}
+            tags = {**self.standing_tags(), **tags}
         return result, tags, metrics if self.shows_metrics else []
+
+    def standing_tags(self) -> Json:
+        return optional(self._tags, None) or {}
 
     def column_names(self, shape: tuple[int, ...]) -> Any:
         if len(shape) < 2:
@@ -114,7 +122,7 @@ class Component:
 
 def optional(method: Method | None, default: Any, *arguments: Any, **keywords: Any) -> Any:
     try:
-        return method(*arguments, **keywords) if method else default
+        return resolve(method(*arguments, **keywords)) if method else default
     except contract.SeldonNotImplementedError:
         return default
 

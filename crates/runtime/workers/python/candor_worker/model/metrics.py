@@ -9,7 +9,7 @@ import math
 import os
 import re
 import threading
-from typing import Any, Iterator, Tuple
+from typing import Any, Iterator, Sequence, Tuple
 
 from . import contract
 from .contract import Json
@@ -35,15 +35,17 @@ class Metrics:
         self._families: dict[tuple[str, str], dict[_Labels, list[float]]] = {}
 
     def check_and_record(self, metrics: Any, step: str) -> None:
-        if not isinstance(metrics, list) or not all(map(_is_valid, metrics)):
+        if not isinstance(metrics, (list, tuple)) or not all(map(_is_valid, metrics)):
             raise contract.SeldonMicroserviceException(
-                f"Bad metric created during request: {json.dumps(metrics, default=repr)}",
+                f"Bad metric created during request: {json.dumps(metrics, default=repr)}; "
+                "metrics are a list of dicts, each with a key, a numeric value, "
+                "and the type COUNTER, GAUGE or TIMER",
                 status_code=500,
                 reason="MICROSERVICE_BAD_METRIC",
             )
         self.record(metrics, step)
 
-    def record(self, metrics: list[Json], step: str) -> None:
+    def record(self, metrics: Sequence[Json], step: str) -> None:
         for metric in metrics:
             # As on Seldon, a metric that has tags shows this one in the answer too.
             tags = metric.get("tags", {})

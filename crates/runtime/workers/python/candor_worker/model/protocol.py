@@ -9,6 +9,7 @@ from . import contract
 from .arrays import Arrays
 from .component import Component
 from .contract import Json
+from .prepackaged import Prepackaged
 
 Inputs = Tuple[Any, Any, Any]  # X, names, meta
 
@@ -22,6 +23,8 @@ class Protocol(ABC):
     def __init__(self, component: Component, arrays: Arrays) -> None:
         self.component = component
         self.arrays = arrays
+        instance = component.instance
+        self.prepackaged = instance if isinstance(instance, Prepackaged) else None
 
     @abstractmethod
     def decode(self, head: bytes, body: bytes) -> Any:
@@ -34,7 +37,7 @@ class Protocol(ABC):
         return self.component.run("predict", features, names, meta)
 
     @abstractmethod
-    def write(self, step: str, request: Json, meta: Json | None, result: Any) -> Json: ...
+    def write(self, step: str, request: Json, meta: Json | None, result: Any) -> Any: ...
 
     @abstractmethod
     def answer(self, step: str, request: Any) -> Any:

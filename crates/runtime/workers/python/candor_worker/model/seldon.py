@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import base64
-import json
 import os
 import struct
 from typing import Any
 
 from .. import stdlib
 from ..fast_json import loads
-from . import contract
+from . import contract, forms, tables
 from .arrays import Arrays
 from .component import Component, optional
 from .contract import Json, bad_data
+from .coroutines import resolve
 from .protocol import Inputs, Protocol
 
 _DECLINED = object()
@@ -31,7 +31,7 @@ class Seldon(Protocol):
     def decode(self, head: bytes, body: bytes) -> Any:
         if head:
             content_type = head.decode("latin-1").partition("\n")[0]
-            message = _from_form(content_type, body)
+            message = forms.read_message(content_type, body)
             if message is not None:
                 return message
             essence = content_type.partition(";")[0].strip().lower()
@@ -50,13 +50,27 @@ class Seldon(Protocol):
             meta = request.get("meta")
             if "data" in request:
                 data = request["data"]
-                return self._array(data), data.get("names", []), meta
+                try:
+                    return self._features(data), data.get("names", []), meta
+                except (AttributeError, KeyError, TypeError, ValueError) as error:
+                    raise bad_data(f"data holds no valid tensor or ndarray: {error!r}") from None
+            files = [name for name, value in request.items() if isinstance(value, bytes)]
+            if files:
+                raise bad_data(f"a binary file goes in the field binData, and not in {files[0]}")
             for field in ("jsonData", "strData"):
                 if field in request:
                     return request[field], [], meta
             if "binData" in request:
                 return base64.b64decode(request["binData"]), [], meta
         raise bad_data(f"Invalid request data type: {request}")
+
+    def _features(self, data: Json) -> Any:
+        if not self.prepackaged:
+            return self._array(data)
+        # The rows are left as they came, so that each column keeps its own type.
+        is_rows = isinstance(data.get("ndarray"), list)
+        values = data["ndarray"] if is_rows else self._array(data)
+        return self.prepackaged.arrange(values, data.get("names"))
 
     def _array(self, data: Json) -> Any:
         if "tensor" in data:
@@ -88,10 +102,12 @@ class Seldon(Protocol):
         if array is not None:
             shape = array.shape
             names = self.component.column_names(shape)
-            wants_tensor = "data" not in request or "tensor" in request["data"]
-            if wants_tensor and array.dtype.kind in "iufc":
+            kind = array.dtype.kind
+            if kind in "iufc" and _wants_tensor(request):
                 tensor = {"shape": shape, "values": array.ravel().tolist()}
                 return {"data": {"names": names, "tensor": tensor}}
+            if kind == "M":
+                array = array.astype(str)
             rows = result if isinstance(result, list) else array.tolist()
             return {"data": {"names": names, "ndarray": rows}}
         if isinstance(result, dict):
@@ -100,7 +116,20 @@ class Seldon(Protocol):
             return {"strData": result}
         if isinstance(result, (bytes, bytearray)):
             return {"binData": base64.b64encode(result).decode()}
-        raise bad_data(f"Unknown data type returned as payload (must be list or np array):{result}")
+        if tables.is_frame(result):
+            return {"data": _from_frame(result, _wants_tensor(request))}
+        if tables.is_series(result):
+            return self._payload(request, list(map(_cell, tables.cells(result))))
+        if isinstance(result, tuple):
+            return self._payload(request, list(result))
+        if isinstance(result, (int, float)):
+            return self._payload(request, [result])
+        if hasattr(result, "__array__"):
+            return self._payload(request, stdlib.module("numpy").atleast_1d(result.__array__()))
+        raise contract.internal(
+            f"the model returned a {type(result).__name__}; "
+            "return an array, a list, a DataFrame, a dict, a str or bytes"
+        )
 
     def answer(self, step: str, request: Any) -> Any:
         if step == "send_feedback":
@@ -121,7 +150,7 @@ class Seldon(Protocol):
         component = self.component
         older = component.method(f"{step}_rest")
         if older:
-            return older(request)
+            return resolve(older(request))
         answer = optional(component.method(f"{step}_raw"), _DECLINED, request)
         metrics = answer.get("meta", {}).get("metrics") if isinstance(answer, dict) else None
         if metrics:
@@ -192,21 +221,25 @@ class Seldon(Protocol):
         return error.to_dict()
 
 
-def _from_form(content_type: str, body: bytes) -> Any:
-    forms = stdlib.module("candor_worker.forms")
-    if "multipart/form-data" in content_type:
-        parts = forms.parse_form(content_type, body)
-        return {name: _part(name, parts.get(name)) for name in parts}
-    is_form = content_type.startswith("application/x-www-form-urlencoded")
-    text = forms.parse_form(content_type, body).get("json") if is_form else None
-    return json.loads(text) if text else None
+def _wants_tensor(request: Json) -> bool:
+    return "data" not in request or "tensor" in request["data"]
 
 
-def _part(name: str, value: Any) -> Any:
-    if isinstance(value, str):
-        return value if name == "strData" else json.loads(value)
-    content = value.file.getvalue()
-    return (base64.b64encode(content) if name == "binData" else content).decode()
+def _from_frame(frame: Any, wants_tensor: bool) -> Json:
+    columns = [list(map(_cell, tables.cells(column))) for _, column in frame.items()]
+    names, rows = list(map(str, frame.columns)), list(zip(*columns))
+    if wants_tensor and all(type(cell) in (int, float) for row in rows for cell in row):
+        values = [cell for row in rows for cell in row]
+        return {"names": names, "tensor": {"shape": frame.shape, "values": values}}
+    return {"names": names, "ndarray": rows}
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, float):
+        return value
+    if tables.is_missing(value):
+        return None
+    return value.isoformat() if hasattr(value, "isoformat") else value
 
 
 def _reward(feedback: Any) -> float:

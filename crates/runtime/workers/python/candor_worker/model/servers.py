@@ -2,29 +2,63 @@
 
 from __future__ import annotations
 
-import importlib
+import functools
+import json
 import os
-from abc import ABC, abstractmethod
 from typing import Any
 
 from .. import loader, stdlib
 from ..loader import LoadError
-from .contract import Json, bad_data
+from ..on_import import on_import
+from .contract import Json
+from .coroutines import resolve
 from .metadata import parse_yaml
+from .sklearn_server import Sklearn
+from .xgboost_server import Xgboost
 
 
-def build(settings: Json) -> Any:
+def read_model_settings(settings: Json) -> Json:
+    """MLServer's file, which the front has found to be an object."""
+    if not settings["modelSettings"]:
+        return {}
+    with open(settings["modelSettings"], "rb") as file:
+        return dict(json.loads(file.read()))
+
+
+def _refuse_other_versions(base: Any) -> None:
+    """scikit-learn only warns, which a model's own code often silences."""
+    restore = base.BaseEstimator.__setstate__
+
+    def restore_same_version(estimator: object, state: Any) -> None:
+        saved = state.get("_sklearn_version") if isinstance(state, dict) else None
+        if saved and saved != base.__version__:
+            raise LoadError(
+                f"scikit-learn {saved} saved its {type(estimator).__name__}, and "
+                f"{base.__version__} may answer wrongly with it; write scikit-learn=={saved} in "
+                "requirements.txt, or save the model again"
+            )
+        restore(estimator, state)
+
+    base.BaseEstimator.__setstate__ = restore_same_version
+
+
+def build(settings: Json, model_settings: Json) -> Any:
+    if settings["checkVersion"]:
+        on_import("sklearn.base", _refuse_other_versions)
     parameters = settings["parameters"]
+    metadata = functools.partial(_metadata, model_settings)
     if settings["server"] == "SKLEARN_SERVER":
-        return Sklearn(parameters.get("method"))
+        extra = (model_settings.get("parameters") or {}).get("extra") or {}
+        method = extra.get("predict_fn") or parameters.get("method")
+        return Sklearn(settings["file"], method, metadata)
     if settings["server"] == "XGBOOST_SERVER":
-        return Xgboost()
+        return Xgboost(settings["file"], metadata)
     made = _find_class(settings["module"], settings["class"])
     if "model_uri" in _parameter_names(made):
-        parameters.setdefault("model_uri", os.getcwd())
+        parameters.setdefault("model_uri", os.getenv("CANDOR_MODEL_FOLDER") or os.getcwd())
     instance = made(**parameters)
     if hasattr(instance, "load"):
-        instance.load()
+        resolve(instance.load())
     return instance
 
 
@@ -53,66 +87,13 @@ def _find_class(path: str, name: str | None) -> Any:
     )
 
 
-class Prepackaged(ABC):
-    @abstractmethod
-    def output(self, features: Any, name: str) -> Any: ...
-
-    default_output = "predict"
-
-    def outputs(self, features: Any, names: list[str]) -> Json:
-        """For V2, where a request names the methods, and a column has two dimensions."""
-        found = {name: self.output(features, name) for name in names or [self.default_output]}
-        return {name: a.reshape(-1, 1) if a.ndim == 1 else a for name, a in found.items()}
-
-    def init_metadata(self) -> Any:
-        if not os.path.exists("metadata.yaml"):
-            return {}
-        with open("metadata.yaml", encoding="utf-8-sig") as file:
-            return parse_yaml(file.read())
-
-
-class Sklearn(Prepackaged):
-    _METHODS = ("predict", "predict_proba", "decision_function", "transform")
-
-    def __init__(self, method: str | None) -> None:
-        self._model = importlib.import_module("joblib").load(_saved("model.joblib"))
-        self._methods = [name for name in self._METHODS if hasattr(self._model, name)]
-        if not self._methods or (method and method not in self._methods):
-            raise LoadError(
-                f"model.joblib holds a {type(self._model).__name__}, which has no method "
-                f"{method or 'predict'}; the parameter `method` may be: "
-                f"{', '.join(self._methods) or 'nothing, so save the estimator itself'}"
-            )
-        self._method = method or "predict_proba"
-        self.default_output = method or "predict"
-
-    def predict(self, features: Any, _names: Any) -> Any:
-        return self.output(features, self._method)
-
-    def output(self, features: Any, name: str) -> Any:
-        if name not in self._methods:
-            raise bad_data(
-                f"the model has no method {name}; "
-                f"set the parameter `method` to one of: {', '.join(self._methods)}"
-            )
-        return getattr(self._model, name)(features)
-
-
-class Xgboost(Prepackaged):
-    def __init__(self) -> None:
-        self._xgboost = importlib.import_module("xgboost")
-        self._booster = self._xgboost.Booster(model_file=_saved("model.bst", "model.json"))
-
-    def predict(self, features: Any, _names: Any) -> Any:
-        return self._booster.predict(self._xgboost.DMatrix(features))
-
-    def output(self, features: Any, name: str) -> Any:
-        return self.predict(features, [])
-
-
-def _saved(*names: str) -> str:
-    for name in names:
-        if os.path.exists(name):
-            return name
-    present = ", ".join(sorted(os.listdir())[:20]) or "none"
-    raise LoadError(f"there is no {' or '.join(names)}; the model's files are: {present}")
+def _metadata(model_settings: Json) -> Json:
+    declared: Json = {
+        field: model_settings[field]
+        for field in ("platform", "versions", "inputs", "outputs")
+        if field in model_settings
+    }
+    if not os.path.exists("metadata.yaml"):
+        return declared
+    with open("metadata.yaml", encoding="utf-8-sig") as file:
+        return {**declared, **(parse_yaml(file.read()) or {})}

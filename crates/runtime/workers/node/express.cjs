@@ -6,6 +6,7 @@ const { Socket } = require("node:net");
 const path = require("node:path");
 const { isUpload } = require("./body.cjs");
 const { LATE_HINT } = require("./exchange.cjs");
+const { describe } = require("./loader.cjs");
 
 /** @type {typeof import("./bundle.cjs")} */
 const { express } = require(path.join(__dirname, "packages/express.cjs"));
@@ -95,9 +96,12 @@ class ExpressCall {
     return this.response.writableEnded || this.response.destroyed || this.#writers > 0;
   }
 
-  /** Whether the handler has passed the call on to an Express app of its own. */
+  /**
+   * Whether the handler has passed the call on: to an Express app of its own, or to a writer that
+   * heeds backpressure, as `pipeline` and `Writable.toWeb` do without a `pipe`.
+   */
   get isDelegated() {
-    return this.request.app !== app;
+    return this.request.app !== app || this.response.listenerCount("drain") > 0;
   }
 
   /** Ends a response for a handler that has returned, and reports what it writes later. */
@@ -116,7 +120,14 @@ class ExpressCall {
 
   /** @param {Exchange} exchange */
   #countWriters(exchange) {
-    const { response } = this;
+    const { request, response } = this;
+    const { next } = request;
+    // Express's last handler answers on a later turn, as when `format` finds no match.
+    request.next = (/** @type {unknown} */ error) => {
+      this.#writers++;
+      if (error instanceof Error) error.stack = describe(error);
+      next?.(error);
+    };
     response.on("unpipe", () => this.#writers--);
     response.on("pipe", (source) => {
       this.#writers++;

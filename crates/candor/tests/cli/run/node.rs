@@ -87,6 +87,12 @@ fn results_and_the_response_work_as_with_express() {
         ),
         ("void req.resume().on('end', () => res.send('read'))", 200, "read", ("x-a", "")),
         ("void req.resume()", 200, "", ("x-a", "")),
+        (
+            "void require('stream').pipeline(async function* () { yield await 'a' }, res, Boolean)",
+            200,
+            "a",
+            ("x-a", ""),
+        ),
         ("res.destroy()", 500, "Internal Server Error", ("x-a", "")),
         ("res.status(100).end()", 500, "Internal Server Error", ("x-a", "")),
         ("res.set('X-A', 'b\\nc: d')", 500, "Internal Server Error", ("c", "")),
@@ -97,6 +103,7 @@ fn results_and_the_response_work_as_with_express() {
         assert_eq!((answer.parts(), answer.header(header.0)), ((status, body), header.1), "{code}");
     }
     server.await_log("Error: refused");
+    assert_eq!(server.call("res.format({})").parts().0, 406);
     assert_eq!(server.call("void setTimeout(() => res.send('late'))").ok(), "");
     server.await_log("to answer from a callback, return a promise");
     assert_eq!(server.call("void setTimeout(() => res.end('late'))").ok(), "");

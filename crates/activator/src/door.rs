@@ -1,6 +1,7 @@
 //! One port of the activator: it holds each call until a pod can take it, and passes it on.
 
 use std::convert::Infallible;
+use std::net::{IpAddr, SocketAddr};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,6 +21,7 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use crate::Shared;
+use crate::callers::Admission;
 use crate::workload::Workload;
 
 /// For one workload.
@@ -33,6 +35,9 @@ const CONNECT_LIMIT: Duration = Duration::from_secs(2);
 const AFTER_ERROR: Duration = Duration::from_millis(100);
 /// How long a refused call's body is read, since to close on one loses the answer.
 const DISCARD_LIMIT: Duration = Duration::from_secs(2);
+/// Statuses of gRPC.
+const PERMISSION_DENIED: &str = "7";
+const UNAVAILABLE: &str = "14";
 
 type Request = http::Request<Incoming>;
 type Response = http::Response<Either<Incoming, Full<Bytes>>>;
@@ -43,6 +48,13 @@ pub(crate) struct Door {
     pub(crate) service: String,
     pub(crate) port_name: String,
     pub(crate) routes: Routes,
+}
+
+/// The two ends of a caller's connection.
+#[derive(Clone, Copy)]
+struct Addresses {
+    caller: IpAddr,
+    own: IpAddr,
 }
 
 pub(crate) async fn accept(listener: &TcpListener) -> TcpStream {
@@ -76,6 +88,9 @@ impl Door {
     /// An error on it is the caller's own.
     async fn converse(self: Arc<Self>, stream: TcpStream) {
         let _ = stream.set_nodelay(true);
+        let (Ok(caller), Ok(own)) = (stream.peer_addr(), stream.local_addr()) else { return };
+        let addresses =
+            Addresses { caller: caller.ip().to_canonical(), own: own.ip().to_canonical() };
         // HTTP/2 opens with `PRI`, which is no method of HTTP/1.
         let mut opening = [0; 3];
         let Ok(Ok(_)) = timeout(HEAD_LIMIT, stream.peek(&mut opening)).await else { return };
@@ -83,7 +98,7 @@ impl Door {
         let service = service_fn(|request| {
             let (door, answered) = (Arc::clone(&self), Arc::clone(&answered));
             async move {
-                let response = door.answer(request).await;
+                let response = door.answer(request, addresses).await;
                 answered.notify_one();
                 Ok::<_, Infallible>(response)
             }
@@ -106,17 +121,21 @@ impl Door {
         let _ = connection.await;
     }
 
-    async fn answer(&self, request: Request) -> Response {
+    async fn answer(&self, request: Request, addresses: Addresses) -> Response {
         if !self.routes.is_call(request.method().as_str(), request.uri().path()) {
             return self.answer_probe();
         }
-        let has_room = self.workload.calls.borrow().held < MOST_HELD;
-        let Some(_permit) = self.shared.calls.try_acquire().ok().filter(|_| has_room) else {
+        let Ok(_permit) = self.shared.calls.try_acquire() else {
             return self.refuse(request, Code::TooManyCallsHeld).await;
+        };
+        let admitted = timeout(LONGEST_HOLD, self.admit(addresses)).await;
+        let mut admission = match admitted.unwrap_or(Err(Code::ApiError)) {
+            Ok(admission) => admission,
+            Err(code) => return self.refuse(request, code).await,
         };
         let mut call = Call::held(&self.workload);
         let late = |_| Err(self.workload.outlook.borrow().cause.unwrap_or(Code::WakeTimedOut));
-        match timeout(LONGEST_HOLD, self.reach_pod()).await.unwrap_or_else(late) {
+        match timeout(LONGEST_HOLD, self.reach_pod(&mut admission)).await.unwrap_or_else(late) {
             Ok(pod) => {
                 call.release();
                 forward(request, pod).await.unwrap_or_else(|error| {
@@ -131,6 +150,17 @@ impl Door {
         }
     }
 
+    /// This comes before the call is counted, since that is what starts a pod.
+    async fn admit(&self, addresses: Addresses) -> Result<Admission<'_>, Code> {
+        let Self { shared, workload, service, port_name, .. } = self;
+        let mut admission = Admission::new(shared, &workload.id, addresses.caller).await;
+        if let Some(target) = workload.future_target(service, port_name, addresses.own) {
+            admission.check(&target).await?;
+        }
+        let has_room = workload.calls.borrow().held < MOST_HELD;
+        if has_room { Ok(admission) } else { Err(Code::TooManyCallsHeld) }
+    }
+
     /// A workload is well while it sleeps, and while a call wakes it.
     fn answer_probe(&self) -> Response {
         let is_waking = self.workload.calls.borrow().held > 0;
@@ -141,12 +171,15 @@ impl Door {
     }
 
     /// Nothing has been sent yet, so a pod that has just gone costs no call.
-    async fn reach_pod(&self) -> Result<TcpStream, Code> {
+    async fn reach_pod(&self, admission: &mut Admission<'_>) -> Result<TcpStream, Code> {
         let Workload { id, members, outlook, .. } = &*self.workload;
         let (mut members, mut outlook) = (members.subscribe(), outlook.subscribe());
         let mut has_warned = false;
         loop {
-            if let Some(pod) = self.workload.target(&self.service, &self.port_name) {
+            if let Some(target) = self.workload.target(&self.service, &self.port_name) {
+                // The pod may differ from its template, and a policy may have changed meanwhile.
+                admission.check(&target).await?;
+                let pod = SocketAddr::new(target.address, target.port);
                 let connected = timeout(CONNECT_LIMIT, TcpStream::connect(pod)).await;
                 match connected.unwrap_or_else(|late| Err(late.into())) {
                     Ok(stream) => return Ok(stream),
@@ -176,17 +209,29 @@ impl Door {
         let _ = timeout(DISCARD_LIMIT, discard).await;
 
         let name = HeaderValue::from_static(code.as_str());
-        let text = format!("there is no pod to answer; `candor why` tells more  [{code}]\n");
+        let (status, grpc_status, text) = match code {
+            Code::CallerRefused => (
+                StatusCode::FORBIDDEN,
+                PERMISSION_DENIED,
+                "a NetworkPolicy does not allow this call",
+            ),
+            _ => (
+                StatusCode::SERVICE_UNAVAILABLE,
+                UNAVAILABLE,
+                "there is no pod to answer; `candor why` tells more",
+            ),
+        };
         let mut response = match is_grpc {
             true => plain(StatusCode::OK, String::new()),
-            false => plain(StatusCode::SERVICE_UNAVAILABLE, text),
+            false => plain(status, format!("{text}  [{code}]\n")),
         };
         let headers = response.headers_mut();
-        headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        if status == StatusCode::SERVICE_UNAVAILABLE {
+            headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        }
         if is_grpc {
-            const UNAVAILABLE: &str = "14";
             headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
-            headers.insert("grpc-status", HeaderValue::from_static(UNAVAILABLE));
+            headers.insert("grpc-status", HeaderValue::from_static(grpc_status));
             headers.insert("grpc-message", name.clone());
         }
         headers.insert(CAUSE_HEADER, name);

@@ -1,4 +1,5 @@
-//! Follows the labelled objects and the activators' own pods, whatever happens to the API server.
+//! Follows the labelled objects, the activators' own pods, and what NetworkPolicy depends on,
+//! whatever happens to the API server.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
@@ -6,16 +7,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use candor_api::SYSTEM_NAMESPACE;
+use candor_api::network_policy::Policy;
 use candor_api::scaling::{ACTIVATOR, LABEL};
 use futures::StreamExt;
-use kube::api::DynamicObject;
+use kube::api::{ApiResource, DynamicObject};
 use kube::runtime::watcher::{self, Config, Event, watcher};
 use kube::{Api, ResourceExt};
 use serde_json::json;
-use tokio::sync::watch;
 
 use crate::Shared;
-use crate::members::{Member, Pod};
+use crate::members::{Member, Pod, resource};
 use crate::workload::Id;
 
 const PAGE: u32 = 50;
@@ -31,14 +32,12 @@ enum News {
     Listed,
 }
 
-/// Adds one to `listed` once it knows of them all.
-pub(crate) async fn members<M: Member>(shared: &Arc<Shared>, listed: &watch::Sender<u8>) {
-    let api = Api::all_with(shared.server.0.clone(), &M::resource());
+pub(crate) async fn members<M: Member>(shared: &Arc<Shared>) {
     let mut homes = BTreeMap::<Name, Id>::new();
     let remove = |home: &Id, name: &Name| {
         shared.update(home, |members| drop(M::shelf(members).remove(&name.1)));
     };
-    follow::<M>(api, LABEL, |news| match news {
+    follow(shared, &M::resource(), None, LABEL, |news| match news {
         News::Present(name, object) => {
             let service = object.labels().get(LABEL).cloned().unwrap_or_default();
             let (home, member) =
@@ -50,7 +49,30 @@ pub(crate) async fn members<M: Member>(shared: &Arc<Shared>, listed: &watch::Sen
             shared.update(&home, |members| drop(M::shelf(members).insert(name.1, member)));
         }
         News::Gone(name) => homes.remove(&name).iter().for_each(|home| remove(home, &name)),
-        News::Listed => listed.send_modify(|kinds| *kinds += 1),
+        News::Listed => shared.listed.send_modify(|kinds| *kinds += 1),
+    })
+    .await;
+}
+
+pub(crate) async fn policies(shared: &Shared) {
+    let kind = resource("networking.k8s.io", "v1", "NetworkPolicy", "networkpolicies");
+    follow(shared, &kind, None, "", |news| match news {
+        News::Present(name, object) => {
+            shared.policies.write().policies.insert(name, Policy::read(&json!(object)));
+        }
+        News::Gone(name) => drop(shared.policies.write().policies.remove(&name)),
+        News::Listed => shared.listed.send_modify(|kinds| *kinds += 1),
+    })
+    .await;
+}
+
+pub(crate) async fn namespaces(shared: &Shared) {
+    follow(shared, &resource("", "v1", "Namespace", "namespaces"), None, "", |news| match news {
+        News::Present((_, name), object) => {
+            shared.policies.write().namespaces.insert(name, object.labels().clone());
+        }
+        News::Gone((_, name)) => drop(shared.policies.write().namespaces.remove(&name)),
+        News::Listed => shared.listed.send_modify(|kinds| *kinds += 1),
     })
     .await;
 }
@@ -58,9 +80,9 @@ pub(crate) async fn members<M: Member>(shared: &Arc<Shared>, listed: &watch::Sen
 /// The oldest ready activator leads, and one that is leaving only until there is another.
 /// Every one serves every door, so no call is lost while they disagree for a moment.
 pub(crate) async fn activators(shared: &Shared, own_name: &str) {
-    let api = Api::namespaced_with(shared.server.0.clone(), SYSTEM_NAMESPACE, &Pod::resource());
+    let labels = format!("app.kubernetes.io/name={ACTIVATOR}");
     let (mut pods, mut is_listed) = (BTreeMap::new(), false);
-    follow::<Pod>(api, &format!("app.kubernetes.io/name={ACTIVATOR}"), |news| {
+    follow(shared, &Pod::resource(), Some(SYSTEM_NAMESPACE), &labels, |news| {
         match news {
             News::Present((_, name), pod) => drop(pods.insert(name, Pod::read(&json!(pod)))),
             News::Gone((_, name)) => drop(pods.remove(&name)),
@@ -78,7 +100,17 @@ pub(crate) async fn activators(shared: &Shared, own_name: &str) {
     .await;
 }
 
-async fn follow<M: Member>(api: Api<DynamicObject>, labels: &str, mut tell: impl FnMut(News)) {
+async fn follow(
+    shared: &Shared,
+    kind: &ApiResource,
+    namespace: Option<&str>,
+    labels: &str,
+    mut tell: impl FnMut(News),
+) {
+    let api: Api<DynamicObject> = match namespace {
+        Some(namespace) => Api::namespaced_with(shared.server.0.clone(), namespace, kind),
+        None => Api::all_with(shared.server.0.clone(), kind),
+    };
     let mut events = pin!(watcher(api, Config::default().labels(labels).page_size(PAGE)));
     let (mut known, mut unconfirmed, mut is_listed) = (BTreeSet::new(), BTreeSet::new(), false);
     let name_of = |it: &DynamicObject| (it.namespace().unwrap_or_default(), it.name_any());
@@ -107,7 +139,7 @@ async fn follow<M: Member>(api: Api<DynamicObject>, labels: &str, mut tell: impl
             // Our place in the history has expired, which is routine. The watcher lists again.
             Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
             Err(error) => {
-                tracing::warn!("cannot watch {}: {error}; trying again", M::resource().plural);
+                tracing::warn!("cannot watch {}: {error}; trying again", kind.plural);
                 tokio::time::sleep(AFTER_ERROR).await;
             }
         }

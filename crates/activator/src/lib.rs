@@ -3,12 +3,15 @@
 //! `follow` sorts what the watches report into `members` of workloads. For each workload, `steer`
 //! asks its pods for their load, has the pure `scaler` decide, and writes the replicas. While a
 //! Service has no ready pod, an EndpointSlice of ours leads to a `door`, which holds calls until
-//! `rouse` finds a pod that answers or learns why there is none.
+//! `rouse` finds a pod that answers or learns why there is none. It takes a call only if the
+//! `policies` would let its sender, whom `callers` looks up, connect to the pod itself.
 
+mod callers;
 mod door;
 mod follow;
 mod members;
 mod pods;
+mod policies;
 mod ports;
 mod rouse;
 mod scaler;
@@ -24,20 +27,24 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kube::Client;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
 
+use crate::callers::Callers;
 pub use crate::members::MANAGED_BY;
 use crate::members::{Deployment, Members, Pod, Service, Slice};
+use crate::policies::Policies;
 use crate::ports::Ports;
 use crate::server::Server;
 use crate::workload::{Id, Workload};
 
 /// Open once the activator knows of every workload.
 pub const READY_PORT: u16 = 8080;
+/// How many kinds must be listed before that.
+const WATCHES: u8 = 6;
 const MOST_CONNECTIONS: u32 = 16_384;
 const MOST_CALLS: usize = 10_000;
 /// How long it waits for a successor to take over its endpoints.
@@ -61,20 +68,26 @@ impl Activator {
             listen: self.listen,
             ports: Ports::new(Instant::now()).into(),
             workloads: Mutex::default(),
+            policies: RwLock::default(),
+            callers: Callers::new(),
+            listed: watch::Sender::new(0),
             lead: watch::Sender::default(),
             led_from: Mutex::default(),
             connections: Arc::new(Semaphore::new(MOST_CONNECTIONS as usize)),
             calls: Semaphore::new(MOST_CALLS),
         });
-        let listed = watch::Sender::new(0);
-        let watches = futures::future::join4(
-            follow::members::<Service>(&shared, &listed),
-            follow::members::<Deployment>(&shared, &listed),
-            follow::members::<Pod>(&shared, &listed),
-            follow::members::<Slice>(&shared, &listed),
-        );
+        let watches = async {
+            tokio::join!(
+                follow::members::<Service>(&shared),
+                follow::members::<Deployment>(&shared),
+                follow::members::<Pod>(&shared),
+                follow::members::<Slice>(&shared),
+                follow::policies(&shared),
+                follow::namespaces(&shared),
+            )
+        };
         let candidacy = async {
-            until(&listed, |kinds| *kinds == 4).await;
+            until(&shared.listed, |kinds| *kinds == WATCHES).await;
             let probes = (self.listen)(READY_PORT)?;
             let answer = async {
                 loop {
@@ -100,6 +113,10 @@ struct Shared {
     listen: fn(u16) -> io::Result<TcpListener>,
     ports: Mutex<Ports>,
     workloads: Mutex<BTreeMap<Id, (Arc<Workload>, Task)>>,
+    policies: RwLock<Policies>,
+    callers: Callers,
+    /// How many of the `WATCHES` have reported all that exists.
+    listed: watch::Sender<u8>,
     /// Our pod's addresses, while we are the one activator that scales and takes calls.
     lead: watch::Sender<Option<Vec<IpAddr>>>,
     /// The same, kept after we have lost the lead, since slices may still point there.

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
 use candor_api::Kind;
-use candor_api::scaling::{Routes, Scaling};
+use candor_api::network_policy::Labels;
+use candor_api::scaling::{LABEL, Routes, Scaling};
 use kube::api::ApiResource;
 use serde_json::Value;
 
@@ -105,6 +106,8 @@ pub(crate) struct Deployment {
     pub(crate) replicas: u32,
     /// It has pods, and each is of its present template and available.
     pub(crate) is_proven: bool,
+    /// Of its pods, if they are the ones that take the calls.
+    pub(crate) template: Option<Profile>,
 }
 
 impl Member for Deployment {
@@ -122,11 +125,38 @@ impl Member for Deployment {
             is_proven: replicas > 0
                 && status["observedGeneration"] == object["metadata"]["generation"]
                 && counts.iter().all(|count| status[count] == *wanted),
+            template: Some(Profile::read(&object["spec"]["template"]))
+                .filter(|it| it.labels.contains_key(LABEL)),
         }
     }
 
     fn shelf(members: &mut Members) -> &mut BTreeMap<String, Self> {
         &mut members.deployments
+    }
+}
+
+/// What Services and policies know a pod by, which its template already tells.
+pub(crate) struct Profile {
+    pub(crate) labels: Labels,
+    named_ports: BTreeMap<String, u16>,
+}
+
+impl Profile {
+    fn read(pod: &Value) -> Self {
+        let ports = items(&pod["spec"]["containers"]).iter().flat_map(|it| items(&it["ports"]));
+        let ports = ports.filter(|port| port["protocol"].as_str().is_none_or(|it| it == "TCP"));
+        let named = |port: &Value| {
+            Some((port["name"].as_str()?.to_owned(), number(&port["containerPort"])?))
+        };
+        Self { labels: labels(pod), named_ports: ports.filter_map(named).collect() }
+    }
+
+    /// The number and any name of the port that a Service targets.
+    pub(crate) fn port(&self, target_port: &Value) -> Option<(u16, Option<String>)> {
+        let named = || self.named_ports.get(target_port.as_str()?).copied();
+        let port = number(target_port).or_else(named)?;
+        let name = self.named_ports.iter().find(|(_, number)| **number == port);
+        Some((port, name.map(|(name, _)| name.clone())))
     }
 }
 
@@ -140,18 +170,13 @@ pub(crate) struct Pod {
     pub(crate) is_failing: bool,
     /// The port and path of the probe that tells all about its readiness, if there is one.
     pub(crate) probe: Option<(u16, &'static str)>,
-    named_ports: BTreeMap<String, u16>,
+    pub(crate) profile: Profile,
 }
 
 impl Pod {
     /// Where it listens on a port, unless it is leaving.
     pub(crate) fn at(&self, port: u16) -> Option<SocketAddr> {
         Some((*self.addresses.first().filter(|_| !self.is_leaving)?, port).into())
-    }
-
-    pub(crate) fn behind(&self, target_port: &Value) -> Option<SocketAddr> {
-        let named = || self.named_ports.get(target_port.as_str()?).copied();
-        self.at(number(target_port).or_else(named)?)
     }
 }
 
@@ -164,8 +189,6 @@ impl Member for Pod {
         let (metadata, spec, status) = (&object["metadata"], &object["spec"], &object["status"]);
         let has_ended = status["phase"] == "Succeeded" || status["phase"] == "Failed";
         let addresses = items(&status["podIPs"]).iter().filter(|_| !has_ended);
-        let ports = items(&spec["containers"]).iter().flat_map(|it| items(&it["ports"]));
-        let named = |port: &Value| Some((text(&port["name"]), number(&port["containerPort"])?));
         let mut conditions = items(&status["conditions"]).iter();
         Self {
             created: text(&metadata["creationTimestamp"]),
@@ -174,7 +197,7 @@ impl Member for Pod {
             is_leaving: !metadata["deletionTimestamp"].is_null(),
             is_failing: is_failing(status),
             probe: telling_probe(spec),
-            named_ports: ports.filter_map(named).collect(),
+            profile: Profile::read(object),
         }
     }
 
@@ -255,7 +278,12 @@ pub(crate) fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
-fn text(value: &Value) -> String {
+pub(crate) fn labels(object: &Value) -> Labels {
+    let labels = object["metadata"]["labels"].as_object().into_iter().flatten();
+    labels.map(|(key, value)| (key.clone(), text(value))).collect()
+}
+
+pub(crate) fn text(value: &Value) -> String {
     value.as_str().unwrap_or_default().to_owned()
 }
 

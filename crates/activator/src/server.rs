@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use candor_api::scaling::ACTIVATOR;
 use candor_api::{Kind, causes};
-use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams};
+use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams};
 use kube::core::Status;
 use kube::{Api, Client};
 use serde_json::{Value, json};
 
-use crate::members::{Deployment, Member, Slice, resource};
+use crate::members::{Deployment, Member, Pod, Slice, resource};
 
 const REQUEST_LIMIT: Duration = Duration::from_secs(10);
+const PAGE: u32 = 200;
 
 pub(crate) struct Server(pub(crate) Client);
 
@@ -61,6 +62,25 @@ impl Server {
         let api =
             self.api(namespace, &resource(names.group, names.version, names.kind, names.plural));
         send(format!("read {kind} {name}"), api.get(name)).await.map(|object| json!(object))
+    }
+
+    /// What `read` makes of each pod of the cluster with these fields.
+    pub(crate) async fn pods<T>(
+        &self,
+        fields: &str,
+        read: impl Fn(&Value) -> T,
+    ) -> Result<Vec<T>, String> {
+        let api = Api::<DynamicObject>::all_with(self.0.clone(), &Pod::resource());
+        let (mut params, mut pods) = (ListParams::default().fields(fields).limit(PAGE), Vec::new());
+        loop {
+            let page = send("list pods".to_owned(), api.list(&params)).await?;
+            let page = page.ok_or("cannot list pods: the API server does not serve them")?;
+            pods.extend(page.items.iter().map(|pod| read(&json!(pod))));
+            match page.metadata.continue_.filter(|token| !token.is_empty()) {
+                Some(token) => params = params.continue_token(&token),
+                None => return Ok(pods),
+            }
+        }
     }
 
     fn api(&self, namespace: &str, resource: &ApiResource) -> Api<DynamicObject> {

@@ -1,12 +1,14 @@
 //! What the doors and the tasks of one workload share.
 
 use std::fmt::{self, Display};
-use std::net::SocketAddr;
+use std::net::IpAddr;
 
 use candor_api::{Code, Kind};
+use serde_json::Value;
 use tokio::sync::watch;
 
-use crate::members::Members;
+use crate::members::{Members, Profile};
+use crate::policies::Target;
 
 /// A function, or one predictor of a model, by its main Service.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,13 +59,35 @@ impl Workload {
     }
 
     /// One of the workload's own pods, behind a port of one of its Services.
-    pub(crate) fn target(&self, service: &str, port: &str) -> Option<SocketAddr> {
+    pub(crate) fn target(&self, service: &str, port: &str) -> Option<Target> {
         let (members, outlook) = (self.members.borrow(), self.outlook.borrow());
         let target_port = members.services.get(service)?.ports.get(port)?;
         let serving = members
             .pods
             .iter()
             .filter(|(name, pod)| pod.is_ready || outlook.greeted.as_ref() == Some(name));
-        fastrand::choice(Vec::from_iter(serving.filter_map(|(_, pod)| pod.behind(target_port))))
+        let targets = serving.filter_map(|(_, pod)| {
+            let address = pod.addresses.first().filter(|_| !pod.is_leaving)?;
+            self.target_at(*address, &pod.profile, target_port)
+        });
+        fastrand::choice(Vec::from_iter(targets))
+    }
+
+    /// The pod that a call would start. It has no address yet, so another pod's stands in for that.
+    pub(crate) fn future_target(
+        &self,
+        service: &str,
+        port: &str,
+        address: IpAddr,
+    ) -> Option<Target> {
+        let members = self.members.borrow();
+        let template = members.deployments.values().find_map(|it| it.template.as_ref())?;
+        self.target_at(address, template, members.services.get(service)?.ports.get(port)?)
+    }
+
+    fn target_at(&self, address: IpAddr, pod: &Profile, target_port: &Value) -> Option<Target> {
+        let (port, port_name) = pod.port(target_port)?;
+        let (namespace, labels) = (self.id.namespace.clone(), pod.labels.clone());
+        Some(Target { namespace, labels, address, port, port_name })
     }
 }

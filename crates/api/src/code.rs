@@ -42,7 +42,7 @@ codes! {
     "Admission" {
         PodSecurityDenied: "The namespace's Pod Security level refuses the pod" => "set the listed securityContext fields",
         PolicyDenied: "An admission webhook or policy refuses the object" => "satisfy the named policy",
-        WebhookUnreachable: "An admission webhook that must be asked does not answer" => "repair its backend, or remove its leftover configuration",
+        WebhookUnreachable: "An admission webhook that must be asked does not answer" => "repair its backend; remove the webhook only if its product is gone",
     }
     "Permissions" {
         ServiceAccountMissing: "The pod names a service account that does not exist" => "create the account",
@@ -115,14 +115,14 @@ codes! {
         BrokerRefused: "The broker refuses a consumer's credentials or one of its requests" => "correct the trigger's Secret, or the user's permissions",
     }
     "Deletion" {
-        FinalizerUnhandled: "A deleted object waits for a finalizer that nothing removes" => "restore its controller; removing the finalizer skips the cleanup",
-        NamespaceDiscoveryFailed: "A namespace cannot be emptied while an API is unavailable" => "repair or delete that APIService",
-        ClaimInUse: "A deleted claim is still named by a pod" => "delete that pod",
+        FinalizerUnhandled: "A deleted object waits for a finalizer that nothing removes" => "restore its controller, and let it finish the cleanup",
+        NamespaceDiscoveryFailed: "A namespace cannot be emptied while an API is unavailable" => "repair the backend of that APIService",
+        ClaimInUse: "A deleted claim is still named by a pod" => "copy out what you need before that pod ends, as the volume may go with it",
     }
     "Controllers" {
         ReconcileHotLoop: "A controller rewrites a ready child for ever" => "state the server's default in the parent, and repair the controller's comparison",
-        ChildStale: "An edit to an object has not reached its child" => "delete the child, so that it is made again",
-        ChildRejected: "The API server refuses a child as invalid" => "correct the field, or recreate the child",
+        ChildStale: "An edit to an object has not reached its child" => "read the controller's log, and make the same edit to the child",
+        ChildRejected: "The API server refuses a child as invalid" => "correct the field, or undo the edit",
         ControllerAbsent: "No controller acts on the object" => "start the controller, and check which namespaces it watches",
         ObjectUndecodable: "A controller cannot decode an object, which stalls all of its kind" => "correct the malformed object, which may be someone else's",
         StatefulSetPinned: "A StatefulSet waits for a broken pod of an earlier revision" => "delete that pod",
@@ -138,13 +138,14 @@ codes! {
     }
     "Candor's own kinds" {
         InvalidSpec: "The object's spec has a mistake" => "correct the named field",
-        ChildConflict: "An object that is not Candor's has the name of a child" => "rename or delete one of the two",
+        ChildConflict: "An object that is not Candor's has the name of a child" => "give one of the two another name",
         FunctionMissing: "A trigger names a Function that does not exist" => "deploy the Function, or correct the name",
         AuthUnenforceable: "A route's authentication cannot be enforced, so it stays closed" => "create the Secret, or use a gateway that can enforce it",
         RegistryNotAllowed: "An image stream names a registry that the operator may not ask" => "have an administrator add it to the setting allowed-registries",
         AutoscalerConflict: "An autoscaler targets a workload that scales on demand" => "delete the autoscaler, or remove the annotations for scaling",
         WakeTimedOut: "No pod was ready within the time for which a call is held" => "find what slows the start, or set candor.run/min-replicas to 1",
         TooManyCallsHeld: "More calls wait for a pod than the activator holds" => "call again, or set candor.run/min-replicas to 1",
+        CallerRefused: "A NetworkPolicy does not allow a call that came through the activator" => "allow the caller in the policy that the activator's log names",
         ApiError: "A request to the API server failed" => "read the quoted error; the operator keeps trying",
     }
     "Anything else" {

@@ -11,7 +11,8 @@ pub(super) fn all(operator: &Operator) -> [Manifest; 4] {
     let account =
         json!({"kind": "ServiceAccount", "name": ACTIVATOR, "namespace": SYSTEM_NAMESPACE});
     let mut rules = vec![
-        rule("", &["pods", "services"], &["list", "watch"]),
+        rule("", &["namespaces", "pods", "services"], &["list", "watch"]),
+        rule("networking.k8s.io", &["networkpolicies"], &["list", "watch"]),
         rule("apps", &["deployments"], &["list", "watch"]),
         rule("apps", &["deployments/scale"], &["patch"]),
         rule(

@@ -134,7 +134,9 @@ impl Evidence {
 
     /// The values of the Secrets that were read. One that is also a name, as a host's is, is public.
     pub(crate) fn secrets(&self) -> Secrets {
-        self.secrets.clone().without(self.by_name.keys().flat_map(|id| [&*id.name, &*id.namespace]))
+        let names = self.by_name.keys().flat_map(|id| [&*id.name, &*id.namespace]);
+        let containers = self.objects.iter().flat_map(|it| it.items("spec.containers"));
+        self.secrets.clone().without(names.chain(containers.map(|it| it.text("name"))))
     }
 
     pub(crate) fn get(&self, id: &Subject) -> Option<&Object> {

@@ -53,6 +53,9 @@ impl Question {
         for _ in 0..ROUNDS {
             let mut ask = Inquiry::new(&evidence);
             let outcome = self.put(&mut ask);
+            // Any pod that was read is saved in a snapshot, whether or not a rule has looked at it.
+            let quoted = evidence.all("Pod", "").into_iter().filter(|pod| ask.is_quoted(pod));
+            quoted.for_each(|pod| ask.need_secrets_of(pod));
             let needs = widened(&evidence, ask.needs.into_inner());
             if needs.is_empty() {
                 return Ok((outcome?, evidence));

@@ -78,7 +78,7 @@ impl<'a> Inquiry<'a> {
         let unread = self.evidence.notes.unread.iter();
         let unread: BTreeSet<_> = unread.map(|(need, why)| format!("{need}: {why}")).collect();
         let mut report = Report { unread: unread.into_iter().collect(), ..report.merged() };
-        let secrets = self.evidence.secrets();
+        let secrets = self.evidence.secrets().redactor();
         for found in &mut report.findings {
             let texts = found.evidence.iter_mut().chain([&mut found.summary, &mut found.fix]);
             texts.for_each(|text| secrets.hide_in(text));
@@ -177,9 +177,23 @@ impl<'a> Inquiry<'a> {
         let need = Need::Log { pod: pod.id.clone(), container: container.to_owned(), previous };
         let log = self.evidence.notes.logs.get(&need);
         self.need(need);
-        // A program may print what it was given, which can be hidden only if it is known.
-        secrets_of(&pod.json).for_each(|name| _ = self.get("Secret", pod.namespace(), name));
+        self.need_secrets_of(pod);
         log.map_or("", String::as_str)
+    }
+
+    /// A program may print what it was given, which can be hidden only if it is known.
+    pub(crate) fn need_secrets_of(&self, pod: &Object) {
+        secrets_of(&pod.json).for_each(|name| _ = self.get("Secret", pod.namespace(), name));
+    }
+
+    /// Whether a pod's status or events hold what one of its programs printed.
+    pub(crate) fn is_quoted(&self, pod: &Object) -> bool {
+        let is_output = |event: &&Object| {
+            let reason = event.text("reason");
+            reason == "Unhealthy" || reason.ends_with("Hook")
+        };
+        runs_of(&pod.json).any(|run| run.has("message"))
+            || self.evidence.events(pod).iter().any(is_output)
     }
 
     /// What the API server says of this request now, if it was asked.
@@ -198,6 +212,16 @@ impl<'a> Inquiry<'a> {
     pub(crate) fn since(&self, time: Option<Timestamp>) -> i64 {
         time.map_or(0, |time| self.evidence.notes.now.as_second() - time.as_second())
     }
+}
+
+/// The present and the last run of each of a pod's containers.
+pub(crate) fn runs_of(pod: &Value) -> impl Iterator<Item = &Value> {
+    let lists = ["status.initContainerStatuses", "status.containerStatuses"];
+    let runs = ["state.running", "state.terminated", "lastState.terminated"];
+    lists
+        .into_iter()
+        .flat_map(|list| pod.items(list))
+        .flat_map(move |it| runs.map(|run| it.at(run)))
 }
 
 /// The names of the Secrets that a pod has as variables or files. With them among the evidence,

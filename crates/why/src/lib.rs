@@ -23,6 +23,7 @@ pub use evidence::Evidence;
 pub use inquiry::{config_maps_of, secrets_of};
 pub use object::Subject;
 pub use question::{Error, Question};
+pub use redact::{Redactor, Secrets, is_secret as suggests_credential, redacted};
 pub use report::{Finding, Report, State};
 
 /// The reason of the Event in which a node's mirror tells a waiting container how far its image is.

@@ -1,14 +1,18 @@
 //! Evidence as files: our own snapshots, and what kubectl prints.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::evidence::{Evidence, Need, Notes};
+use crate::inquiry::{runs_of, secrets_of};
 use crate::json::{Json, join};
 use crate::kinds::{self, Resource};
-use crate::object::Subject;
+use crate::object::{Object, Subject};
 use crate::question::Error;
+use crate::redact::Redactor;
 use crate::{logs, redact, trim};
 
 /// The field of a snapshot that holds all but the objects.
@@ -18,9 +22,12 @@ impl Evidence {
     /// A Kubernetes `List` in JSON, one object to a line, with the logs and what was read.
     pub fn snapshot(&self) -> String {
         let mut hidden = self.secrets();
+        let pods = self.all("Pod", "").into_iter();
+        let withheld: BTreeMap<_, _> =
+            pods.filter_map(|pod| Some((&pod.id, self.unknown_secret(pod)?))).collect();
         let mut objects: Vec<_> = self.objects.iter().collect();
         objects.sort_by_key(|object| &object.id);
-        let mut redacted = |object: &crate::object::Object| {
+        let mut redacted = |object: &Object| {
             let mut json = object.json.clone();
             if let Some(Value::Object(annotations)) = json.pointer_mut("/metadata/annotations") {
                 annotations.remove(trim::LAST_APPLIED);
@@ -29,6 +36,13 @@ impl Evidence {
             if object.id.kind == "ConfigMap" && !object.has("metadata.ownerReferences") {
                 trim::blank(&mut json, "data");
             }
+            if withheld.contains_key(&object.id) {
+                for list in ["initContainerStatuses", "containerStatuses"] {
+                    for run in ["state", "lastState"] {
+                        trim::remove(&mut json, &format!("status.{list}.{run}.terminated.message"));
+                    }
+                }
+            }
             redact::object(&mut json, &mut hidden);
             json
         };
@@ -36,13 +50,34 @@ impl Evidence {
 
         let mut notes = self.notes.clone();
         notes.discovered.retain(|it| !self.all(&it.kind, "").is_empty());
-        let scrub = |text: &mut String| hidden.hide_in(text);
-        notes.logs.values_mut().for_each(scrub);
-        items.iter_mut().for_each(|item| messages(item, &scrub));
+        let hidden = hidden.redactor();
+        notes.logs.retain(|need, log| {
+            hidden.hide_in(log);
+            let Need::Log { pod, .. } = need else { return true };
+            let Some(secret) = withheld.get(pod) else { return true };
+            let reason = format!("left out, as they may repeat unknown values of {secret}");
+            notes.unread.insert(need.clone(), reason);
+            false
+        });
+        items.iter_mut().for_each(|item| hide_in_text(item, "", &hidden));
         let (notes, items) = (json!(notes), join(items, ",\n"));
         format!(
             "{{\"apiVersion\":\"v1\",\"kind\":\"List\",\"{NOTES}\":{notes},\"items\":[\n{items}\n]}}\n"
         )
+    }
+
+    /// A Secret of the pod whose values cannot be hidden: it was not read, or has changed since.
+    fn unknown_secret(&self, pod: &Object) -> Option<Subject> {
+        let started = runs_of(&pod.json).filter_map(|run| run.time("startedAt")).min();
+        let mut ids =
+            secrets_of(&pod.json).map(|name| Subject::new("Secret", pod.namespace(), name));
+        ids.find(|id| match self.get(id) {
+            Some(secret) => {
+                let writes = secret.items("metadata.managedFields").iter();
+                started.is_some() && writes.filter_map(|it| it.time("time")).max() > started
+            }
+            None => !self.covers(&Need::Object(id.clone())),
+        })
     }
 
     /// Reads snapshots, `kubectl get` as YAML or JSON, and `kubectl cluster-info dump`. Each file
@@ -151,14 +186,24 @@ fn documents(text: &str) -> Result<Vec<Value>, String> {
     serde_saphyr::from_multiple_with_options(text, options).map_err(|error| error.to_string())
 }
 
-/// Changes every `message`, where a program's own words end up.
-fn messages(value: &mut Value, change: &impl Fn(&mut String)) {
+/// Hides Secrets in all that is free text. Names, labels and states stay, as the rules follow them.
+fn hide_in_text(value: &mut Value, key: &str, hidden: &Redactor) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| messages(item, change)),
-        Value::Object(map) => map.iter_mut().for_each(|(key, value)| match value {
-            Value::String(text) if key == "message" => change(text),
-            _ => messages(value, change),
-        }),
+        Value::Array(items) => items.iter_mut().for_each(|it| hide_in_text(it, key, hidden)),
+        Value::Object(map) => {
+            let is_text = matches!(key, "data" | "annotations");
+            for (field, value) in map {
+                hide_in_text(value, if is_text { "value" } else { field }, hidden);
+            }
+        }
+        Value::String(text) => {
+            let is_text = matches!(key, "message" | "value" | "args" | "command")
+                || logs::says(key, &["error", "url", "uri"])
+                || text.contains([' ', '\n', '=']);
+            if is_text {
+                hidden.hide_in(text);
+            }
+        }
         _ => {}
     }
 }

@@ -37,7 +37,7 @@ pub(crate) fn trim(kind: &str, object: &mut Value) {
         "Node" => &["metadata.annotations", "metadata.managedFields", "status.images"],
         "Event" | "EndpointSlice" | "Role" | "ClusterRole" | "RoleBinding"
         | "ClusterRoleBinding" => &["metadata.annotations", "metadata.managedFields"],
-        "Secret" => &["metadata.annotations", "metadata.managedFields", "stringData"],
+        "Secret" => &["metadata.annotations", "metadata.managedFields.fieldsV1", "stringData"],
         "ReplicaSet" if object.count("spec.replicas") == 0 => {
             &["metadata.managedFields", "spec.template"]
         }
@@ -62,7 +62,7 @@ pub(crate) fn trim(kind: &str, object: &mut Value) {
 }
 
 /// Removes a dotted path, from every item of the lists on the way.
-fn remove(value: &mut Value, path: &str) {
+pub(crate) fn remove(value: &mut Value, path: &str) {
     match (value, path.split_once('.')) {
         (Value::Array(items), _) => items.iter_mut().for_each(|item| remove(item, path)),
         (Value::Object(map), None) => drop(map.remove(path)),

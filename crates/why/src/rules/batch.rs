@@ -137,7 +137,7 @@ pub(super) fn cron_job<'a>(ask: &Inquiry<'a>, cron: &'a Object) -> Report {
             .quote_all(skipped.map(event_line))
             .quote(format!("{active} began {} ago", span(ask.since(active.created()))))
             .fix(format!(
-                "see why it runs on, or end it: kubectl delete {}; then set activeDeadlineSeconds",
+                "see why it runs on: kubectl logs {}; activeDeadlineSeconds bounds later runs",
                 active.id.arguments()
             ));
         return report.noting(summary).and(finding.transient()).merged();

@@ -1,30 +1,39 @@
 //! Objects that were deleted, and are still there.
 
 use candor_api::Code;
+use serde_json::json;
 
 use super::{condition_line, custom, unexplained, volume};
 use crate::inquiry::Inquiry;
 use crate::json::{Json, join};
 use crate::logs::pattern;
-use crate::object::Object;
-use crate::report::{Finding, Report};
+use crate::object::{Object, shell_word};
+use crate::render::span;
+use crate::report::{Finding, Report, State};
 
-/// Seconds that a working controller may take to clean up.
+/// Seconds in which a working controller starts to clean up.
 const CLEANUP: i64 = 10;
+/// Seconds that it may take to finish, as when a cloud removes a load balancer.
+const SLOW_CLEANUP: i64 = 600;
 
 pub(super) fn examine<'a>(ask: &Inquiry<'a>, object: &'a Object) -> Report {
-    // A pod's timestamp is the end of its grace period.
-    let waited = ask.since(object.time("metadata.deletionTimestamp"));
+    let waited = waited(ask, object);
     let report = match object.id.kind.as_str() {
         _ if waited < CLEANUP => Report::healthy(),
         "Namespace" => namespace(ask, object),
         _ => held(ask, object),
     };
-    if report.findings.is_empty() {
+    let is_cleaning_up = report.state == State::Progressing && waited < SLOW_CLEANUP;
+    if report.findings.is_empty() && !is_cleaning_up {
         unexplained(ask, object, waited, "it is being deleted")
     } else {
         report
     }
+}
+
+/// A pod's timestamp is the end of its grace period.
+fn waited(ask: &Inquiry, object: &Object) -> i64 {
+    ask.since(object.time("metadata.deletionTimestamp"))
 }
 
 fn held<'a>(ask: &Inquiry<'a>, object: &'a Object) -> Report {
@@ -45,20 +54,65 @@ fn held<'a>(ask: &Inquiry<'a>, object: &'a Object) -> Report {
 }
 
 fn unhandled<'a>(ask: &Inquiry<'a>, object: &'a Object, finalizer: &str) -> Report {
-    let summary = format!("it was deleted, but nothing removes its finalizer {finalizer:?}");
-    let patch = r#"--type=merge -p '{"metadata":{"finalizers":null}}'"#;
-    let skip = format!("or skip the cleanup: kubectl patch {} {patch}", object.id.arguments());
+    let waited = waited(ask, object);
+    let summary = format!("it was deleted, but nothing has removed its finalizer {finalizer:?}");
     let finding = Finding::new(Code::FinalizerUnhandled, summary)
         .quote(format!("deletionTimestamp: {}", object.text("metadata.deletionTimestamp")));
     let controllers = custom::Controllers::of(ask, object);
     if let Some(down) = controllers.down(ask) {
-        let fix = format!("restore {}; {skip}", down.workload.id.arguments());
+        let last_resort = removal(object, finalizer).map(|command| {
+            format!("; only if it is gone for good, skip its cleanup, which leaves behind what it made: {command}")
+        });
+        let fix =
+            format!("restore {}{}", down.workload.id.arguments(), last_resort.unwrap_or_default());
         return Report::from(finding.quote(&down.line).because(&down.report).fix(fix))
             .and(down.report);
     }
-    let finding = finding.quote_all(controllers.last_errors(ask, object));
-    let refused = Report::from_iter(controllers.refusal(ask, object));
-    refused.noting(&finding.summary).and(finding.fix(format!("restore its controller; {skip}")))
+    let errors = controllers.last_errors(ask, object);
+    let refused = Report::from_iter(controllers.refusal(ask, object)).noting(&finding.summary);
+    // The control plane's controllers are not to be seen, and are taken to run.
+    let is_built_in = pattern!(r"^([\w.-]+\.)?(kubernetes|k8s)\.io/|^orphan$").is_match(finalizer);
+    let is_served = is_built_in || controllers.exist();
+    if is_served && errors.is_empty() && refused.is_well() && waited < SLOW_CLEANUP {
+        return Report::progressing(format!(
+            "{object} has waited {} for its finalizer {finalizer:?}",
+            span(waited)
+        ));
+    }
+    let fix = format!(
+        "find the controller of {finalizer:?} and read its log; to remove the finalizer skips its cleanup"
+    );
+    refused.and(not_yet_stuck(ask, object, finding.quote_all(errors).fix(fix)))
+}
+
+/// No controller is seen to be down, so the cleanup may only be slow.
+fn not_yet_stuck(ask: &Inquiry, object: &Object, finding: Finding) -> Report {
+    let report = Report::from(finding.inferred().transient());
+    if waited(ask, object) < SLOW_CLEANUP {
+        Report { state: State::Progressing, ..report }
+    } else {
+        report
+    }
+}
+
+/// The command that removes this one finalizer, and fails if the list has changed.
+fn removal(object: &Object, finalizer: &str) -> Option<String> {
+    let guards_data = matches!(
+        &*object.id.kind,
+        "Namespace" | "PersistentVolume" | "PersistentVolumeClaim" | "Secret" | "StatefulSet"
+    );
+    let index = object
+        .texts("metadata.finalizers")
+        .position(|it| it == finalizer)
+        .filter(|_| !guards_data)?;
+    let path = format!("/metadata/finalizers/{index}");
+    let patch =
+        json!([{"op": "test", "path": path, "value": finalizer}, {"op": "remove", "path": path}]);
+    Some(format!(
+        "kubectl patch {} --type=json -p {}",
+        object.id.arguments(),
+        shell_word(&patch.to_string())
+    ))
 }
 
 fn claim_in_use(ask: &Inquiry, claim: &Object) -> Option<Finding> {
@@ -69,11 +123,9 @@ fn claim_in_use(ask: &Inquiry, claim: &Object) -> Option<Finding> {
         pods.iter().take(5).map(|pod| format!("{pod} ({}) names it", pod.text("status.phase")));
     let finding =
         Finding::new(Code::ClaimInUse, format!("{claim} was deleted, but a pod still names it"));
-    Some(
-        finding
-            .quote_all(lines)
-            .fix(format!("kubectl delete {}, or the workload that owns it", first.id.arguments())),
-    )
+    Some(finding.quote_all(lines).fix(format!(
+        "it goes once {first} is gone, and its volume may go with it; copy out what you need first"
+    )))
 }
 
 fn volume_in_use(volume: &Object) -> Finding {
@@ -84,7 +136,9 @@ fn volume_in_use(volume: &Object) -> Finding {
     );
     Finding::new(Code::ClaimInUse, format!("{volume} was deleted, but is still bound"))
         .quote(format!("its claim is {claim}"))
-        .fix(format!("delete the claim {claim}"))
+        .fix(
+            "it goes once that claim is gone; move whatever still needs its data to another volume",
+        )
 }
 
 fn namespace<'a>(ask: &Inquiry<'a>, namespace: &'a Object) -> Report {
@@ -98,15 +152,16 @@ fn namespace<'a>(ask: &Inquiry<'a>, namespace: &'a Object) -> Report {
         let kind =
             kinds.find(|it| it.plural == plural && it.group() == group && it.kind != "Secret");
         let objects = kind.map(|it| ask.known(&it.kind, namespace.name())).unwrap_or_default();
-        let stuck = objects.into_iter().filter(|it| it.is_deleted()).map(|it| ask.examine(it));
-        report = report.and(stuck.filter(Report::is_stuck).collect::<Report>());
+        let held = objects.into_iter().filter(|it| it.is_deleted()).map(|it| ask.examine(it));
+        report = report.and(held.filter(|it| !it.is_well()).collect::<Report>());
     }
     if let Some(held) =
         namespace.condition("NamespaceFinalizersRemaining", true).filter(|_| report.is_well())
     {
         let finding =
             Finding::new(Code::FinalizerUnhandled, "objects in it wait for their finalizers");
-        report = finding.quote(held.text("message")).quote(remaining).into();
+        report =
+            not_yet_stuck(ask, namespace, finding.quote(held.text("message")).quote(remaining));
     }
     if let Some(failure) = namespace.condition("NamespaceDeletionDiscoveryFailure", true) {
         let mut apis = ask.known("APIService", "");
@@ -115,15 +170,16 @@ fn namespace<'a>(ask: &Inquiry<'a>, namespace: &'a Object) -> Report {
         let mut finding =
             Finding::new(Code::NamespaceDiscoveryFailed, summary).quote(failure.text("message"));
         for api in &apis {
-            finding = finding
-                .quote_all(
-                    api.condition("Available", false)
-                        .map(|it| format!("{api}: {}", condition_line(it))),
-                )
-                .fix(format!(
-                    "repair its backend; or, if its product is gone: kubectl delete {}",
-                    api.id.arguments()
-                ));
+            let Some(condition) = api.condition("Available", false) else { continue };
+            let place = api.id.arguments();
+            finding = finding.quote(format!("{api}: {}", condition_line(condition)));
+            // Without the API, the namespace would go and leave that API's objects behind.
+            finding = finding.fix(match condition.text("reason") {
+                "ServiceNotFound" => format!(
+                    "restore its Service; or, if its product is gone: kubectl delete {place}"
+                ),
+                _ => format!("repair its backend: candor why {place}"),
+            });
         }
         report = report.and(finding);
     }

@@ -1,45 +1,23 @@
 //! What a container tries to reach: the Services and names in its log, and DNS itself.
 
 use candor_api::Code;
-use serde_json::Value;
+use candor_api::network_policy::{Connection, Direction, Labels, Party, Pod, Policy, Protocol};
 
 use super::log_line;
 use super::pod::Container;
 use crate::inquiry::{Inquiry, Lookup};
-use crate::json::{Json, carries, join, selects};
-use crate::logs::{Log, capture, mentions, pattern, says};
+use crate::json::{Json, carries, join};
+use crate::logs::{Fatal, Log, Sign, capture, mentions, pattern};
 use crate::object::{Object, Subject};
 use crate::report::Finding;
-
-/// How resolvers and common runtimes say that a lookup failed.
-pub(super) const LOOKUP_FAILED: &[&str] = &[
-    "temporary failure in name resolution",
-    "name or service not known",
-    "no such host",
-    "enotfound",
-    "eai_again",
-    "bad address",
-    "could not resolve",
-    "can't resolve",
-    "nxdomain",
-    "unknownhostexception",
-    "name does not resolve",
-    "failed to resolve",
-    "servfail",
-    "could not translate host name",
-    "no servers could be reached",
-    "host not found",
-    "no address associated with hostname",
-    "server misbehaving",
-    "gaierror",
-];
 
 /// The host names that a log line or a command seems to connect to.
 pub(super) fn hosts(text: &str) -> Vec<&str> {
     let forms = pattern!(
         r#"(?x)
         ://(?:[^/@\s]*@)? ([a-z][a-z0-9.-]*)
-        | (?: bad\ address | resolve(?:\ host:?)? | can't\ find | lookup | ENOTFOUND | EAI_AGAIN
+        | (?: bad\ address | resolve(?:\ host(?:name|\ address)?:?)? | can't\ find | lookup | ENOTFOUND | EAI_AGAIN
+            | getaddrinfo\ for | UnknownHostException: | server\ host | in\ upstream
             | host\ name | getent\ hosts | \s-h | \bnc(?:\ -\w+(?:\ \d+)?)* )\ ['"]? ([a-z][a-z0-9.-]*)
         | host=['"]? ([a-z][a-z0-9.-]*)
         | (?:^|[\s'"(=@]) ([a-z][a-z0-9.-]*) (?: : | ['"],\ ? ) \d{2,5}\b"#
@@ -47,7 +25,9 @@ pub(super) fn hosts(text: &str) -> Vec<&str> {
     let found = forms.captures_iter(text).filter_map(|it| it.iter().skip(1).flatten().next());
     let found = found.map(|host| host.as_str().trim_end_matches('.'));
     let prose = ["localhost", "failed", "error", "for", "of", "the", "host", "name", "address"];
-    found.filter(|host| !prose.contains(host)).collect()
+    // A place in a stack trace, such as main.go:42, looks like a host and its port.
+    let is_source = pattern!(r"\.(c|cc|cs|go|java|[cm]?js|php|py|rb|rs|ts)$");
+    found.filter(|host| !prose.contains(host) && !is_source.is_match(host)).collect()
 }
 
 /// The Service that a host name stands for, if it is a name within the cluster.
@@ -84,12 +64,15 @@ pub(super) fn services_in<'a>(ask: &Inquiry<'a>, pod: &Object, text: &str) -> Ve
 
 /// `line` reports a failed lookup, and `context` may name the host if the line does not.
 pub(super) fn dns_failing(ask: &Inquiry, pod: &Object, line: &str, context: &str) -> Finding {
-    let host = hosts(line).first().or(hosts(context).first()).copied();
+    let (named, others) = (hosts(line), hosts(context));
+    let host = named.first().or(others.first()).copied();
+    let is_guess = named.is_empty() && others.iter().any(|other| Some(*other) != host);
     let summary = match host {
         Some(host) => format!("the name {host:?} does not resolve"),
         None => "DNS lookups fail".to_owned(),
     };
-    let mut finding = Finding::new(Code::DnsFailing, summary).quote(log_line(line));
+    let mut finding =
+        Finding::new(Code::DnsFailing, summary).quote(log_line(line)).inferred_if(is_guess);
     if let Some(id) = host.and_then(|host| service_named(host, pod.namespace()))
         && ask.lookup(&id).is_absent()
     {
@@ -120,17 +103,11 @@ pub(super) fn with_dns_health(ask: &Inquiry, pod: &Object, finding: Finding) -> 
         let fix = format!("{first}; then check the pod's dnsPolicy and dnsConfig");
         return finding.quote(line).fix(fix);
     }
-    let mut policies = ask.known("NetworkPolicy", pod.namespace());
-    policies.retain(|policy| {
-        policy.texts("spec.policyTypes").any(|direction| direction == "Egress")
-            && selects(policy.at("spec.podSelector"), pod.labels())
-    });
     let dns = ask.get("Service", "kube-system", "kube-dns");
-    if let Some(first) = policies.first()
-        && !policies.iter().flat_map(|policy| policy.items("spec.egress")).any(allows_dns)
-    {
-        let fix = before_own(format!("allow egress to port 53, UDP and TCP, in {first}"));
-        return finding.quote(format!("{first} allows this pod no egress to port 53")).fix(fix);
+    if let Some(name) = policy_against_dns(ask, pod) {
+        let policy = format!("networkpolicy/{name}");
+        let fix = before_own(format!("allow egress to port 53, UDP and TCP, in {policy}"));
+        return finding.quote(format!("{policy} allows this pod no egress to port 53")).fix(fix);
     }
     match dns {
         Lookup::Found(service) if service.has("spec.selector") => {
@@ -148,24 +125,28 @@ pub(super) fn with_dns_health(ask: &Inquiry, pod: &Object, finding: Finding) -> 
     }
 }
 
-fn allows_dns(rule: &Value) -> bool {
-    let covers = |port: &Value| match port.number("port") {
-        Some(first) => (first..=port.number("endPort").unwrap_or(first)).contains(&53),
-        None => true,
-    };
-    rule.items("ports").is_empty() || rule.items("ports").iter().any(covers)
+/// The name of a policy under which the pod may ask no resolver at all.
+fn policy_against_dns(ask: &Inquiry, pod: &Object) -> Option<String> {
+    let policies = ask.known("NetworkPolicy", pod.namespace());
+    let policies: Vec<_> = policies.iter().map(|it| Policy::read(&it.json)).collect();
+    let labels = pod.labels().entries("").map(|(key, it)| (key.to_owned(), it.text("").to_owned()));
+    let (labels, namespace_labels) = (&labels.collect(), &Labels::new());
+    let from =
+        Party::Pod(Pod { namespace: pod.namespace(), namespace_labels, labels, address: None });
+    let query =
+        Connection { from, to: Party::Any, protocol: Protocol::Udp, port: 53, port_name: None };
+    Some(query.refused_by(Direction::Egress, &policies)?.name.clone())
 }
 
 /// The variable that Kubernetes injects for a Service holds a URL where programs expect a number.
 pub(super) fn service_link(ask: &Inquiry, container: &Container, log: &Log) -> Option<Finding> {
-    let line = log.fatal(&["tcp://"]).or_else(|| log.fatal(&["_port", "(nan)", "invalid port"]))?;
-    let is_connecting = says(line, &["refused", "timed out", "timeout", "unreachable"]);
+    let Fatal { line, is_doubtful } = log.fatal(Sign::PortUnparsable)?;
     let variables = container.spec.items("env");
     let address = capture(pattern!(r"tcp://(\d+\.\d+\.\d+\.\d+)"), line);
     let is_own = variables
         .iter()
         .any(|it| address.is_some_and(|address| it.text("value").contains(address)));
-    if container.pod.at("spec.enableServiceLinks") == false || is_connecting || is_own {
+    if container.pod.at("spec.enableServiceLinks") == false || is_own {
         return None;
     }
     let variable =
@@ -186,7 +167,7 @@ pub(super) fn service_link(ask: &Inquiry, container: &Container, log: &Log) -> O
     let finding = Finding::new(Code::ServiceLinkCollision, summary).quote(log_line(line));
     Some(
         finding
-            .inferred_if(address.is_none())
+            .inferred_if(is_doubtful || address.is_none())
             .fix("set enableServiceLinks: false in the pod's spec"),
     )
 }

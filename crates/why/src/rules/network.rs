@@ -104,7 +104,9 @@ fn without_pods<'a>(ask: &Inquiry<'a>, service: &'a Object) -> Report {
     .quote(format!("selector: {}", pairs(selector)))
     .transient_if(ask.since(service.created()) < REACTION);
     let Some((nearest, labels)) = nearest else {
-        return finding.fix("deploy the workload in this namespace, or delete the Service").into();
+        return finding
+            .fix("deploy the workload in this namespace, or correct the selector")
+            .into();
     };
     for (key, wanted) in selector.entries("").filter(|(key, wanted)| labels[key] != **wanted) {
         finding = match labels[key].as_str() {

@@ -52,13 +52,15 @@ fn webhook(ask: &Inquiry, message: &str) -> Option<Finding> {
     let summary = format!("admission webhook {name:?} must be asked, and does not answer");
     let mut finding = Finding::new(Code::WebhookUnreachable, summary).quote(reason).transient();
 
-    let mut repair = "repair its backend".to_owned();
+    let (mut repair, mut is_gone) = ("repair its backend".to_owned(), false);
     if reason.contains("x509") {
         repair = "make its caBundle match the backend's certificate".to_owned();
     } else if let Some(address) = pattern!(r"https://([\w-]+)\.([\w-]+)\.svc").captures(reason) {
         let (_, [service, namespace]) = address.extract();
         repair = format!("repair service/{service} in {namespace}");
-        finding = match ask.get("Service", namespace, service) {
+        let backend = ask.get("Service", namespace, service);
+        is_gone = backend.is_absent();
+        finding = match backend {
             Lookup::Found(service) => finding.because(&ask.examine(service)),
             Lookup::Absent => finding.quote(format!("service/{service} does not exist")),
             Lookup::Unknown => finding,
@@ -72,6 +74,10 @@ fn webhook(ask: &Inquiry, message: &str) -> Option<Finding> {
         hook.text("name") == name && (service.is_null() || reason.contains(&host))
     };
     let owner = configurations.iter().find(|it| it.items("webhooks").iter().any(calls_it));
+    // Without its webhook, the cluster admits whatever that would have refused.
+    if !is_gone {
+        return Some(finding.fix(repair));
+    }
     let remove = owner.map_or("delete its configuration".to_owned(), |configuration| {
         format!("kubectl delete {}", configuration.id.arguments())
     });
@@ -157,8 +163,11 @@ fn invalid(message: &str) -> Option<Finding> {
     let field = reason.trim_start_matches('[').split(": ").next().unwrap_or(reason);
     let immutable =
         ["immutable", "updates to", "may not change"].iter().any(|it| reason.contains(it));
-    let fix = if immutable {
+    let holds_no_data = matches!(kind, "DaemonSet" | "Deployment" | "Ingress" | "Service");
+    let fix = if immutable && holds_no_data {
         format!("{field} cannot change: undo the edit, or delete {child} so that it is made again")
+    } else if immutable {
+        format!("{field} cannot change: undo the edit, or move to a new object of another name")
     } else {
         format!("correct the value that becomes {field}")
     };

@@ -110,7 +110,14 @@ fn pinned<'a>(ask: &Inquiry<'a>, set: &Object, pod: &'a Object) -> Option<Findin
         .quote(format!("{pod} has revision {revision}, and the template is {wanted}"))
         .because(&broken)
         .inferred_if(!broken.is_stuck());
-    Some(finding.fix(format!("kubectl delete {}", pod.id.arguments())))
+    // A pod that is only slow may be restoring its data.
+    let pod = pod.id.arguments();
+    Some(finding.fix(match broken.is_stuck() {
+        true => format!("replace the pod, which keeps its claims: kubectl delete {pod}"),
+        false => format!(
+            "the rollout goes on once the pod is ready; see what it does: kubectl logs {pod}"
+        ),
+    }))
 }
 
 pub(super) fn daemon_set<'a>(ask: &Inquiry<'a>, set: &'a Object) -> Report {

@@ -61,6 +61,40 @@ fn a_secret_that_a_program_prints_is_hidden() {
 }
 
 #[test]
+fn a_snapshot_has_what_a_pod_printed_only_if_its_secrets_can_be_hidden() {
+    let metadata = json!({"name": "a", "namespace": "n"});
+    let run = json!({"startedAt": "2020-01-02T00:00:00Z", "message": "said: b'p\\xc3\\xa4ss'"});
+    let pod = json!({
+        "apiVersion": "v1", "kind": "Pod", "metadata": metadata,
+        "spec": {"containers": [{"name": "main", "args": ["päss"], "envFrom": [{"secretRef": {"name": "a"}}]}]},
+        "status": {"containerStatuses": [{"name": "main", "lastState": {"terminated": run}}]},
+    });
+    let secret = |written| {
+        let mut secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"pin": "päss"}});
+        secret["metadata"]["managedFields"] = json!([{"time": written}]);
+        secret
+    };
+    let place = "container main of pod n/a";
+    let log = format!(
+        "==== START logs for {place} ====\nsaid: p%C3%A4ss\n==== END logs for {place} ===="
+    );
+    let snapshot =
+        |secret| load(&format!("{}\n{log}\n", json!({"items": [pod, secret]}))).snapshot();
+
+    let saved = snapshot(secret("2020-01-01T00:00:00Z"));
+    assert!(
+        saved.contains("said: b'REDACTED'")
+            && saved.contains("said: REDACTED")
+            && !saved.contains("päss"),
+        "{saved}"
+    );
+    // It was changed after the container had started, or was not read.
+    for saved in [secret("2020-01-03T00:00:00Z"), Value::Null].map(snapshot) {
+        assert!(!saved.contains("said") && saved.contains("unknown values of secret/a"), "{saved}");
+    }
+}
+
+#[test]
 fn an_owner_that_a_dump_lacks_points_to_its_pod() {
     let mut scenario = Scenario::named("statefulset-pinned-after-revert");
     scenario.objects().retain(|object| object["kind"] == "Pod");

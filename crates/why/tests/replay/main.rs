@@ -2,6 +2,8 @@
 #![cfg(test)]
 
 mod files;
+mod fixes;
+mod logs;
 mod operator;
 mod pulls;
 mod scenarios;

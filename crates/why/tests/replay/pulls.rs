@@ -54,3 +54,17 @@ fn a_mirror_that_is_down_is_not_taken_for_the_registry() {
     let finding = scenario.report().findings.remove(0);
     assert!(finding.code == Code::CauseUnknown && finding.fix.contains("mirror"), "{finding}");
 }
+
+#[test]
+fn an_images_name_is_not_read_as_the_error() {
+    let mut scenario = Scenario::named("image-tag-not-found");
+    let pod = scenario.first("Pod");
+    let image = "registry.example/x509-exporter:1";
+    let message = format!(
+        "rpc error: code = NotFound desc = failed to resolve reference: {image}: not found"
+    );
+    pod["spec"]["containers"][0]["image"] = json!(image);
+    pod["status"]["containerStatuses"][0]["state"] =
+        json!({"waiting": {"reason": "ErrImagePull", "message": message}});
+    assert_eq!(scenario.report().findings[0].code, Code::ImageNotFound);
+}

@@ -10,6 +10,16 @@ use super::Fault;
 /// Enough for a traceback's last two frames.
 const LINES_BEFORE_ERROR: usize = 4;
 
+/// The termination message. The pod's status is read more widely than its log, and gets no secrets.
+pub(super) fn message(mut words: LastWords) -> String {
+    let hidden = super::secrets::of_this_container().redactor();
+    for text in words.evidence.iter_mut().chain([&mut words.summary]) {
+        hidden.hide_in(text);
+        *text = candor_why::redacted(text, &[]);
+    }
+    words.to_string()
+}
+
 impl Fault {
     pub(super) fn new(code: Code, summary: String, fix: &str) -> Self {
         let message = format!("{summary}\n  hint: {fix}");

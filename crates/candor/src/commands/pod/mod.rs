@@ -8,6 +8,7 @@ mod last_words;
 mod model;
 mod nats;
 mod prepare;
+mod secrets;
 
 use std::fs;
 use std::io::ErrorKind;
@@ -92,7 +93,7 @@ impl Pod {
         let outcome = outcome.ok_or_else(|| Failure::unable("stopped before it had finished"))?;
         let outcome = outcome.and_then(|()| self.once.as_deref().map_or(Ok(()), note_finished));
         let Err(Fault { message, words }) = outcome else { return Ok(()) };
-        if let Err(error) = fs::write(&self.termination_log, words.to_string()) {
+        if let Err(error) = fs::write(&self.termination_log, last_words::message(*words)) {
             output::warning(format!("cannot write {}: {error}", self.termination_log.display()));
         }
         Err(Failure::workload(message))

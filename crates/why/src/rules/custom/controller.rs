@@ -61,7 +61,7 @@ impl<'a> Controllers<'a> {
         Self(Vec::new())
     }
 
-    pub(super) fn exist(&self) -> bool {
+    pub(in crate::rules) fn exist(&self) -> bool {
         !self.0.is_empty()
     }
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::Controllers;
 use crate::inquiry::Inquiry;
 use crate::json::{Json, plain};
-use crate::logs::says;
+use crate::logs::{has_stem, says};
 use crate::object::Object;
 use crate::redact;
 use crate::report::Finding;
@@ -179,7 +179,10 @@ pub(super) fn stale(ask: &Inquiry, parent: &Object, children: &[&Object]) -> Opt
             );
     Some(
         finding
-            .fix(format!("have it made again: kubectl delete {}", child.id.arguments()))
+            .fix(format!(
+                "see in its controller's log why; if the edit was lost, repeat it: kubectl edit {}",
+                child.id.arguments()
+            ))
             .inferred(),
     )
 }
@@ -191,10 +194,20 @@ pub(super) fn hot_loop<'a>(
     children: &[&Object],
     controllers: &Controllers<'a>,
 ) -> Option<Finding> {
-    let verbs =
-        ["updat", "patch", "differ", "drift", "out of sync", "appl", "chang", "recreat", "replac"];
+    let verbs = [
+        "updat",
+        "patch",
+        "differ",
+        "drift",
+        "out of sync",
+        "apply",
+        "applied",
+        "chang",
+        "recreat",
+        "replac",
+    ];
     let is_update = |text: &str| {
-        says(text, &verbs)
+        has_stem(text, &verbs)
             && !says(text, &["has been modified", "no change", "unchanged", "status"])
     };
     let events = ask.events(parent).into_iter().filter(|event| is_update(&event_line(event)));

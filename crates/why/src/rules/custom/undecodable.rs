@@ -8,7 +8,7 @@ use super::drift::nodes;
 use crate::inquiry::Inquiry;
 use crate::json::{Json, join};
 use crate::kinds::unqualified;
-use crate::logs::{capture, pattern, says};
+use crate::logs::{capture, has_stem, pattern, says};
 use crate::object::Object;
 use crate::report::Finding;
 use crate::rules::log_line;
@@ -52,6 +52,10 @@ pub(super) fn examine<'a>(
     culprits.sort_by_key(|(it, _)| it.id != object.id);
 
     let Some((first, field)) = culprits.first() else {
+        // A controller also decodes files, and the answers of other servers.
+        if !has_stem(line, &["list", "watch", "reflector", "informer", &listed.to_lowercase()]) {
+            return None;
+        }
         let summary = format!("its controller cannot decode some {listed}, which stalls them all");
         let suspects =
             format!("it is one of: {}", join(all.iter().take(10).map(|it| it.name()), ", "));

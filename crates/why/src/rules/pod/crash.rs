@@ -1,26 +1,17 @@
 //! Why a container keeps ending.
 
+use std::path::Path;
+
 use candor_api::{Code, LastWords};
 use serde_json::Value;
 
 use super::{Container, probe};
 use crate::inquiry::Inquiry;
 use crate::json::{Json, join};
-use crate::logs::{Log, capture, pattern, says};
+use crate::logs::{Fatal, Log, Sign, capture, pattern};
 use crate::render::span;
 use crate::report::{Finding, Report};
-use crate::rules::{dependency, log_line, permission};
-
-const CANNOT_CONNECT: &[&str] = &[
-    "refused",
-    "connect",
-    "unreachable",
-    "timed out",
-    "timeout",
-    "unavailable",
-    "no route",
-    "reach",
-];
+use crate::rules::{dependency, log_line, permission, refusal};
 
 pub(super) fn examine<'a>(ask: &Inquiry<'a>, container: &Container<'a>) -> Option<Report> {
     let Some(run) = container.failed_run(ask) else {
@@ -144,24 +135,34 @@ fn finished(container: &Container, run: &Value, log: &Log) -> Option<Finding> {
 fn in_log(ask: &Inquiry, container: &Container, run: &Value, log: &Log) -> Option<Finding> {
     let pod = container.pod;
     let finding = shell_lacks_command(container, run, log)
-        .or_else(|| permission::denial_in(ask, log, usize::MAX))
-        .or_else(|| crate::rules::refusal::explain(ask, pod.namespace(), log.fatal(API_REFUSED)?))
+        .or_else(|| request_refused(ask, pod.namespace(), log))
         .or_else(|| dependency::service_link(ask, container, log))
         .or_else(|| port_conflict(container, log))
         .or_else(|| file_access(container, log))
         .or_else(|| {
-            let line = log.fatal(dependency::LOOKUP_FAILED)?;
+            let Fatal { line, is_doubtful } = log.fatal(Sign::LookupFailed)?;
             let context = format!("{} {}", join(log.latest(50), " "), container.invocation());
-            Some(dependency::dns_failing(ask, pod, line, &context))
+            Some(dependency::dns_failing(ask, pod, line, &context).inferred_if(is_doubtful))
         })?;
-    Some(finding.quote_all(log.decisive().into_iter().take(2).map(log_line)))
+    // A program that a signal ended had no last word.
+    let was_killed = matches!(run.count("exitCode"), 137 | 143);
+    Some(
+        finding.inferred_if(was_killed).quote_all(log.decisive().into_iter().take(2).map(log_line)),
+    )
 }
 
-const API_REFUSED: &[&str] = &["is forbidden: ", "admission webhook", "failed calling webhook"];
+fn request_refused(ask: &Inquiry, namespace: &str, log: &Log) -> Option<Finding> {
+    let fatal = log.fatal(Sign::RequestRefused);
+    // A controller may write much between a denial and the timeout that it ends with.
+    let denial =
+        permission::denial_in(ask, log, usize::MAX).filter(|_| !log.outlived(Sign::RequestRefused));
+    let finding = denial.or_else(|| refusal::explain(ask, namespace, fatal?.line))?;
+    Some(finding.inferred_if(fatal.is_none_or(|it| it.is_doubtful)))
+}
 
 fn shell_lacks_command(container: &Container, run: &Value, log: &Log) -> Option<Finding> {
     let line = match run.count("exitCode") {
-        127 => log.fatal(&[": not found", "command not found", "can't execute", "no such file"])?,
+        126 | 127 => log.fatal(Sign::CannotExecute)?.line,
         _ => log
             .latest(1)
             .find(|line| pattern!(r"^exec \S+: (exec format|no such file)").is_match(line))?,
@@ -172,7 +173,7 @@ fn shell_lacks_command(container: &Container, run: &Value, log: &Log) -> Option<
 }
 
 fn port_conflict(container: &Container, log: &Log) -> Option<Finding> {
-    let line = log.fatal(&["address already in use", "address in use", "eaddrinuse"])?;
+    let Fatal { line, is_doubtful } = log.fatal(Sign::AddressInUse)?;
     let pod = container.pod;
     let mut others = Container::all(pod);
     others.retain(|other| other.name() != container.name() && !other.blocks_start());
@@ -204,44 +205,48 @@ fn port_conflict(container: &Container, log: &Log) -> Option<Finding> {
         }
         (None, None) => return None,
     };
-    Some(finding.quote(log_line(line)))
+    Some(finding.quote(log_line(line)).inferred_if(is_doubtful))
 }
 
 fn file_access(container: &Container, log: &Log) -> Option<Finding> {
-    let finding = |line: &str, restriction: &str, fix: &str| {
+    let finding = |fatal: Fatal, restriction: &str, fix: &str| {
         let summary = format!("{container} may not use a file, because {restriction}");
-        Finding::new(Code::FileAccessDenied, summary).quote(log_line(line)).fix(fix)
+        let finding = Finding::new(Code::FileAccessDenied, summary).quote(log_line(fatal.line));
+        finding.fix(fix).inferred_if(fatal.is_doubtful)
     };
-    if let Some(line) = log.fatal(&["read-only file system"]) {
-        let mut mounts = container.spec.items("volumeMounts").iter().map(|it| it.text("mountPath"));
-        let restriction = match mounts.find(|path| line.contains(path)) {
+    if let Some(fatal) = log.fatal(Sign::ReadOnlyFileSystem) {
+        let paths = pattern!(r"[\w./-]+").find_iter(fatal.line);
+        let paths: Vec<_> = paths.map(|it| Path::new(it.as_str())).collect();
+        let mounts = container.spec.items("volumeMounts").iter().map(|it| it.text("mountPath"));
+        let mounts = mounts.filter(|mount| paths.iter().any(|path| path.starts_with(mount)));
+        let restriction = match mounts.max_by_key(|mount| mount.len()) {
             Some(path) => format!("the volume at {path} is read-only"),
             None if container.security("readOnlyRootFilesystem") == true => {
                 "readOnlyRootFilesystem is set".to_owned()
             }
             None => "the file system is read-only".to_owned(),
         };
-        return Some(finding(line, &restriction, "mount an emptyDir where it writes"));
+        return Some(finding(
+            fatal,
+            &restriction,
+            "mount a writable volume where it writes: an emptyDir for scratch files, a claim for data",
+        ));
     }
-    // Databases, SSH servers and sockets deny permission too, but name no path.
-    let line = log.fatal(&["permission denied", "eacces"])?;
-    let is_about_a_file = (line.contains('/')
-        || says(line, &["errno 13", "open", "create", "mkdir"]))
-        && !says(line, &["publickey", "denied for ", "bind", "listen", "://"]);
+    let fatal = log.fatal(Sign::FileDenied)?;
     let restriction = match container.security("runAsUser").as_i64() {
         Some(user @ 1..) => format!("it runs as user {user} (runAsUser)"),
         _ if container.security("runAsNonRoot") == true => "runAsNonRoot is set".to_owned(),
         _ if container.security("capabilities").has("drop") => "it drops capabilities".to_owned(),
         _ => return None,
     };
-    let fix = "mount an emptyDir where it writes, or set fsGroup so that it may use its volumes";
-    is_about_a_file.then(|| finding(line, &restriction, fix))
+    let fix = "set fsGroup so that it may use its volumes, or mount an emptyDir for scratch files";
+    Some(finding(fatal, &restriction, fix))
 }
 
 /// What is wrong with a Service that the program's last error says it cannot reach.
 pub(super) fn upstream(ask: &Inquiry, container: &Container, log: &Log) -> Report {
     let mut lines = log.decisive();
-    lines.retain(|line| says(line, CANNOT_CONNECT));
+    lines.retain(|line| Sign::CannotConnect.is_in(line));
     let Some(line) = lines.first() else { return Report::healthy() };
     let mut text = lines.join(" ");
     if dependency::hosts(&text).is_empty() {

@@ -90,6 +90,9 @@ fn failed(ask: &Inquiry, container: &Container) -> Finding {
         ask.event(pod, "FailedToRetrieveImagePullSecret").map(|it| it.text("message"));
 
     // containerd tries every host, and reports only the error of the first.
+    // The image's own name, such as x509-exporter, says nothing of the error.
+    let name = image.rsplit('/').next().and_then(|it| it.split([':', '@']).next()).unwrap_or(image);
+    let wording = error.replace(&format!("/{name}:"), ":").replace(&format!("/{name}/"), "/");
     let is_mirrors = pattern!(r"//127\.0\.0\.1:\d+/v2/\S*\?ns=").is_match(&error);
 
     let finding = if is_mirrors {
@@ -99,7 +102,7 @@ fn failed(ask: &Inquiry, container: &Container) -> Finding {
         Finding::new(Code::CauseUnknown, summary)
             .fix(format!("check the name, tag and pull secret; or repair the mirror on {node}"))
             .transient()
-    } else if says(&error, DENIED) && !says(&error, &["dial tcp"]) {
+    } else if says(&wording, DENIED) && !says(&wording, &["dial tcp"]) {
         let credentials = match secrets.as_slice() {
             [] => "add imagePullSecrets, as the pod has none".to_owned(),
             names => format!("check the pull secret {}", join(names, ", ")),
@@ -108,13 +111,13 @@ fn failed(ask: &Inquiry, container: &Container) -> Finding {
             .fix(format!(
                 "check the name, since an absent repository can answer alike; then {credentials}"
             ))
-    } else if says(&error, UNREACHABLE) {
+    } else if says(&wording, UNREACHABLE) {
         Finding::new(
             Code::RegistryUnreachable,
             format!("the node cannot reach the registry of {image:?}"),
         )
-        .transient_if(!says(&error, &["no such host", "x509", "http response to https"]))
-    } else if says(&error, ABSENT) {
+        .transient_if(!says(&wording, &["no such host", "x509", "http response to https"]))
+    } else if says(&wording, ABSENT) {
         Finding::new(Code::ImageNotFound, format!("image {image:?} does not exist"))
     } else {
         Finding::new(Code::CauseUnknown, format!("image {image:?} cannot be pulled")).transient()

@@ -154,8 +154,9 @@ fn wrong_target(ask: &Inquiry, container: &Container, kind: &str, log: &Log) -> 
     let invocation = container.invocation();
     let binds_locally =
         pattern!(r"(?:-p|-b|--bind|--host|--listen\S*)[ =](?:127\.0\.0\.1|localhost)\S*");
-    let local =
-        listeners.iter().find(|it| it.port == port && it.is_local).map(|it| log_line(it.line));
+    // A server that listens everywhere may list its loopback address among the others.
+    let is_open = listeners.iter().any(|it| it.port == port && !it.is_local);
+    let local = listeners.iter().find(|it| it.port == port && !is_open).map(|it| log_line(it.line));
     let local = local.or_else(|| {
         let flag = binds_locally.find(&invocation)?.as_str();
         (!flag.contains(':') || flag.ends_with(&format!(":{port}")))
@@ -163,6 +164,8 @@ fn wrong_target(ask: &Inquiry, container: &Container, kind: &str, log: &Log) -> 
     });
     if let Some(line) = local.filter(|_| complaint.is_some()) {
         let finding = finding(format!("cannot reach port {port}, which listens on loopback only"));
+        // Programs print a link to localhost wherever they listen.
+        let finding = finding.inferred_if(line.contains("//localhost"));
         return Some(finding.quote(line).fix("listen on 0.0.0.0, not on 127.0.0.1"));
     }
     if listeners.iter().any(|listener| listener.port == port) {

@@ -5,12 +5,11 @@ use candor_api::Code;
 use super::{Container, crash, probe};
 use crate::inquiry::Inquiry;
 use crate::json::{Json, join};
-use crate::logs::{Log, pattern, says};
+use crate::logs::{Log, Sign, has_stem, pattern, says};
 use crate::object::Object;
 use crate::render::span;
 use crate::report::{Finding, Report, State};
-use crate::rules::dependency::{self, LOOKUP_FAILED};
-use crate::rules::{PATIENCE, REACTION, log_line, permission, suggestion};
+use crate::rules::{PATIENCE, REACTION, dependency, log_line, permission, suggestion};
 
 /// How many of a log's last lines describe what the program is doing now.
 const RECENT: usize = 8;
@@ -40,7 +39,7 @@ pub(super) fn examine(ask: &Inquiry, container: &Container) -> Option<Report> {
     {
         return Some(report);
     }
-    let unresolved = log.latest(3).find(|line| says(line, LOOKUP_FAILED));
+    let unresolved = log.latest(3).find(|line| Sign::LookupFailed.is_in(line));
     let unresolved = unresolved.map(|line| {
         dependency::dns_failing(ask, container.pod, line, &container.invocation())
             .inferred()
@@ -66,8 +65,10 @@ fn init_waiting(ask: &Inquiry, container: &Container, log: &Log) -> Option<Repor
     let invocation = container.invocation();
     let is_polling = pattern!(r"\b(until|while|wait)").is_match(&invocation);
     let is_waiting =
-        says(&said, &["wait", "retry", "refused", "not ready", "not yet", "timed out"])
-            || says(&said, LOOKUP_FAILED);
+        has_stem(&said, &["wait", "retry", "refused", "not ready", "not yet", "timed out"])
+            || log
+                .latest(RECENT)
+                .any(|line| Sign::LookupFailed.is_in(line) || Sign::CannotConnect.is_in(line));
     // Waiting has many wordings, but a loop shows in any of them. So does slow work, however.
     let is_plain = is_waiting || (is_polling && log.is_empty());
     if !is_plain && !log.repeats_within(RECENT) {

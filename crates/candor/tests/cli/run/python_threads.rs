@@ -59,7 +59,9 @@ def main(event, context):
 #[test]
 fn code_that_needs_the_main_thread_takes_turns() {
     for (setup, statement, reason) in [
-        ("import sqlite3; DB = sqlite3.connect(':memory:')", "DB.execute('select 1')", "SQLite"),
+        ("DB = __import__('sqlite3').connect(':memory:')", "DB.execute('select 1')", "SQLite"),
+        ("import sqlite3; DB = sqlite3.connect('')", "DB.execute('select 1')", "SQLite"),
+        ("import os", "os.chdir('/')", "working directory"),
         ("import signal", "signal.signal(signal.SIGUSR1, signal.SIG_DFL)", "signals"),
         (
             "import asyncio; loop = asyncio.get_event_loop()",
@@ -98,7 +100,7 @@ fn calls_take_turns_once_one_has_failed_on_another_thread() {
     let server = serve(
         r#"
 import threading, time
-hidden = __import__("sqlite3").connect(":memory:")
+hidden = __import__("sqlite3").connect("")
 meeting = threading.Barrier(2)
 def main(event, context):
     meeting.wait() if event["data"] else time.sleep(0.02)
@@ -109,6 +111,32 @@ def main(event, context):
     scope(|threads| [(); 2].map(|()| drop(threads.spawn(|| server.call("meet")))));
     server.await_log("take turns");
     assert_eq!(at_once(&server, 6, ""), ["ok"; 6]);
+}
+
+#[test]
+fn calls_take_turns_once_a_library_has_set_up_an_alarm() {
+    let server = serve(
+        r#"
+import time
+def main(event, context):
+    time.sleep(0.02)
+    exec("import signal; signal.signal(signal.SIGALRM, signal.SIG_DFL)")
+    return "ok"
+"#,
+    );
+    assert_eq!(server.call("").ok(), "ok");
+    assert_eq!(at_once(&server, 6, ""), ["ok"; 6]);
+}
+
+#[test]
+fn the_user_can_choose_overlap() {
+    let code = "import os, threading\nmeeting = threading.Barrier(2, timeout=60)\n\
+        def main(e, c): os.chdir('.'); return str(meeting.wait() < 2)";
+    let project = |value: &str| {
+        Project::function("handler.py", code, &format!("environment: {{CANDOR_THREADS: {value}}}"))
+    };
+    assert_eq!(at_once(&project("true").serve(), 2, ""), ["True"; 2]);
+    assert!(project("4").fail().1.contains("CANDOR_THREADS is '4'; set it to true or false"));
 }
 
 #[test]

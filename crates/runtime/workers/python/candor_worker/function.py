@@ -41,6 +41,7 @@ class Function:
         self._resolve: Callable[[object], object] | None = None
         on_import("asyncio.events", event_loop.adapt_asyncio)
         on_import("bottle", self._adapt_bottle)
+        on_import("signal", lambda signal: overlap.watch_alarms(signal, self._take_turns))
         handler = loader.load(os.environ["MOD_NAME"], os.environ["FUNC_HANDLER"])
         self._is_async = event_loop.is_async(handler)
         self._handler = with_two_parameters(handler)
@@ -121,11 +122,14 @@ class Function:
             except Exception as unsendable:
                 error = unsendable
         sys.stderr.write(loader.describe(error))
-        threads = self._threads if self._chosen_overlap is None else None
-        if threads and threads.allows_overlap and overlap.is_complaint(error):
-            threads.allows_overlap = False
-            overlap.announce("a call has failed for want of it")
+        if overlap.is_complaint(error):
+            self._take_turns("a call has failed for want of it")
         return channel.raised(call_id)
+
+    def _take_turns(self, reason: str) -> None:
+        if self._threads and self._threads.allows_overlap and self._chosen_overlap is None:
+            self._threads.allows_overlap = False
+            overlap.announce(reason)
 
 
 def _reply(call_id: int, result: object, call: Extensions) -> bytes:

@@ -7,11 +7,12 @@ that direction costs only speed.
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 import threading
 from types import CodeType, FunctionType, ModuleType
-from typing import Iterator
+from typing import Any, Callable, Iterator
 
 from .event_loop import current_loop
 from .loader import LoadError
@@ -63,6 +64,21 @@ def is_complaint(error: BaseException) -> bool:
     )
 
 
+def watch_alarms(signal: Any, found: Callable[[str], None]) -> None:
+    """A library's timeout shows in none of the function's code, but does in its first call."""
+    if not hasattr(signal, "SIGALRM"):  # The user has another module of that name.
+        return
+    install = signal.signal
+
+    @functools.wraps(install)
+    def watched(signalnum: int, handler: object) -> object:
+        if signalnum == signal.SIGALRM:
+            found("it uses signals")
+        return install(signalnum, handler)
+
+    signal.signal = watched
+
+
 def obstacle(root: str) -> str | None:
     """Why the code imported from `root` needs the main thread to itself, if it does."""
     loop = current_loop()
@@ -75,7 +91,7 @@ def _obstacles(module: ModuleType) -> Iterator[str]:
     values = list(vars(module).values())
     own = list(_nested(_code_of(module)))
     names = {name for code in own for name in code.co_names}
-    if "sqlite3" in names and any(map(_keeps_connection, own)):
+    if any(_keeps_sqlite(code, "sqlite3" in names) for code in own):
         yield "it keeps an SQLite connection"
     if "matplotlib.pyplot" in names or {"matplotlib", "pyplot"} <= names:
         yield "pyplot has one current figure"
@@ -95,11 +111,16 @@ def _obstacles(module: ModuleType) -> Iterator[str]:
             yield "it uses signals"
 
 
-def _keeps_connection(code: CodeType) -> bool:
+def _keeps_sqlite(code: CodeType, imports_sqlite: bool) -> bool:
+    # The names of keywords, and the keys of a dict, are constants within a tuple.
+    nested = (each if isinstance(each, tuple) else [each] for each in code.co_consts)
+    texts = {text for each in nested for text in each if isinstance(text, str)}
     is_for_one_call = code.co_flags & _FUNCTION_FLAG and "close" in code.co_names
-    keywords = [name for each in code.co_consts if isinstance(each, tuple) for name in each]
-    is_shared = any(name == "check_same_thread" for name in keywords if isinstance(name, str))
-    return "connect" in code.co_names and not is_for_one_call and not is_shared
+    if is_for_one_call or "check_same_thread" in texts:
+        return False
+    # Libraries give each thread its own connection, and so an empty database in memory.
+    is_in_memory = bool(texts & {":memory:", "sqlite://", "sqlite:///:memory:"})
+    return is_in_memory or (imports_sqlite and "connect" in code.co_names)
 
 
 def _nested(code: CodeType | None) -> Iterator[CodeType]:

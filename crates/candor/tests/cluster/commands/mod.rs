@@ -6,6 +6,7 @@ mod failures;
 mod kubeless;
 mod logs;
 mod models;
+mod npm;
 mod routes;
 mod templates;
 

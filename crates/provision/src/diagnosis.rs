@@ -48,7 +48,7 @@ const SIGNS: &[(Cause, &[&str])] = &[
     (Cause::Dns, &[
         "failure in name resolution", "name or service not known", "nodename nor servname",
         "name does not resolve", "no address associated with hostname", "nameresolutionerror",
-        "[errno -3]", "eai_again", "enotfound",
+        "[errno -3]", "eai_again", "enotfound", "could not resolve host",
     ]),
     (Cause::Tls, &[
         "sslerror", "certificate_verify_failed", "self_signed_cert", "self-signed certificate",
@@ -193,7 +193,8 @@ pub(crate) fn diagnose(output: &str) -> Diagnosis {
     if let Some(download) = lines.iter().rposition(|line| is_download(line)) {
         lines.drain(..download);
     }
-    let signs: Vec<_> = lines.iter().map(|line| Cause::of_line(line)).collect();
+    let sign = |at: usize| Cause::of_line(lines[at]).filter(|_| !is_quotation(&lines, at));
+    let signs: Vec<_> = (0..lines.len()).map(sign).collect();
     let cause = SIGNS
         .iter()
         .map(|(cause, _)| *cause)
@@ -215,6 +216,28 @@ pub(crate) fn diagnose(output: &str) -> Diagnosis {
         _ => Vec::from_iter(matching.next_back().map(|at| lines[at])),
     };
     Diagnosis { cause, package, lines: decisive.into_iter().map(redact).collect() }
+}
+
+/// Whether a line only shows names or source code, in which any word may occur.
+fn is_quotation(lines: &[&str], at: usize) -> bool {
+    let text = |at: usize| lines.get(at).map_or("", |line| without_npm_prefix(line));
+    let is_frame = |line: &str| line.starts_with("File \"") || line.starts_with("at ");
+    let is_caret = |line: &str| line.contains('^') && line.chars().all(|c| "^~".contains(c));
+    is_download(lines[at])
+        || text(at).starts_with("Collecting ")
+        || is_frame(text(at))
+        || is_caret(text(at + 1))
+        || at.checked_sub(1).is_some_and(|above| is_source_of(lines[above], lines[at]))
+}
+
+/// Python indents a frame's source, where it has any, deeper than the frame.
+fn is_source_of(frame: &str, line: &str) -> bool {
+    let indent = |line: &str| line.len() - line.trim_start().len();
+    frame.trim_start().starts_with("File \"") && indent(line) > indent(frame)
+}
+
+fn without_npm_prefix(line: &str) -> &str {
+    line.trim().trim_start_matches("npm error").trim_start_matches("npm ERR!").trim()
 }
 
 /// The package that a line of npm's blames for this cause.
@@ -253,7 +276,7 @@ pub(crate) fn is_download(line: &str) -> bool {
 }
 
 fn is_noise(line: &str) -> bool {
-    let text = line.trim().trim_start_matches("npm error").trim_start_matches("npm ERR!").trim();
+    let text = without_npm_prefix(line);
     text.is_empty()
         || [
             "note: This ",
@@ -305,88 +328,4 @@ fn redact_url(word: &str) -> String {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    const LAST: &str = "ERROR: No matching distribution found for six==1.16.0";
-
-    #[test]
-    fn the_root_cause_outranks_the_last_line() {
-        let retry = "WARNING: Retrying (Retry(total=0)) after connection broken by";
-        for (detail, cause) in [
-            ("'NewConnectionError('[Errno -3] Temporary failure in name resolution')'", Cause::Dns),
-            ("'NewConnectionError('[Errno 111] Connection refused')'", Cause::IndexUnreachable),
-            ("'ProxyError('Cannot connect to proxy.', Name or service not known)'", Cause::Proxy),
-            ("'SSLError(SSLCertVerificationError(1, 'certificate verify failed'))'", Cause::Tls),
-        ] {
-            let line = format!("{retry} {detail}");
-            assert_eq!(
-                diagnose(&format!("{line}\n{LAST}")),
-                Diagnosis { cause, package: None, lines: vec![line] }
-            );
-        }
-    }
-
-    #[test]
-    fn causes() {
-        for (output, cause) in [
-            (LAST, Cause::NotFound),
-            (
-                "ReadTimeoutError: Read timed out\n  Downloading a.whl\nResolutionImpossible",
-                Cause::Conflict,
-            ),
-            ("error: subprocess-exited-with-error\nModuleNotFoundError: numpy", Cause::Build),
-            ("Failed building wheel for a\n[Errno 28] No space left on device", Cause::DiskFull),
-            ("/usr/bin/python3: No module named pip", Cause::InstallerMissing),
-            ("ERROR: Invalid requirement: 'six=1'", Cause::InvalidFile),
-            ("npm ERR! code EAI_AGAIN", Cause::Dns),
-            ("npm error code E401", Cause::Auth),
-            ("npm error code ERESOLVE", Cause::Conflict),
-            (
-                "WARNING: The repository located at a.example is not a trusted or secure host",
-                Cause::Tls,
-            ),
-            ("npm error code DEPTH_ZERO_SELF_SIGNED_CERT", Cause::Tls),
-            ("Killed", Cause::Unknown),
-            ("", Cause::Unknown),
-        ] {
-            assert_eq!(diagnose(output).cause, cause, "{output}");
-        }
-    }
-
-    #[test]
-    fn npm_failures_name_the_package() {
-        for (output, package) in [
-            ("npm error 404 Not Found - GET https://a.example/@x%2fy - Not found", Some("@x/y")),
-            ("npm error 404 Not Found - GET https://a.example/n/@x/y/-/y-1.tgz?k=1", Some("@x/y")),
-            ("npm http fetch GET 401 https://a.example/y 2ms\nnpm ERR! code E401", Some("y")),
-            ("npm error notarget No matching version found for y@^9.1.", Some("y@^9.1")),
-            (
-                "npm error path /a b/node_modules/x/node_modules/y\nnpm error command failed",
-                Some("y"),
-            ),
-            ("npm error path /source\nnpm error command failed", None),
-            (
-                "npm error command git ls-remote https://t@a.example/y",
-                Some("https://***@a.example/y"),
-            ),
-            ("npm warn old lockfile 404 Not Found - GET https://a.example/y\nKilled", None),
-        ] {
-            assert_eq!(diagnose(output).package.as_deref(), package, "{output}");
-        }
-    }
-
-    #[test]
-    fn redaction() {
-        for (line, safe) in [
-            ("at https://me:p@ss@a.example/x now", "at https://***@a.example/x now"),
-            ("https://me:p/s?s@a.example/x", "https://***@a.example/x"),
-            ("https://token@a.example/x?sig=1", "https://***@a.example/x?***"),
-            ("with url: /x.whl?sig=1 (why?)", "with url: /x.whl?*** (why?)"),
-            ("http://a.example:81/@scope/x", "http://a.example:81/@scope/x"),
-            ("\x1b[2Jé", " [2Jé"),
-        ] {
-            assert_eq!(redact(line), safe);
-        }
-    }
-}
+mod tests;

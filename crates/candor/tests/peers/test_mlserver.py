@@ -19,6 +19,14 @@ from tabular import NUMBERS, people, texts
 
 TRANSPORTS = ["rest", "grpc"]
 SEEDS = [1, 2, 3]
+FRAMES = """
+import pandas
+class Model:
+    def predict(self, X, names):
+        table = pandas.DataFrame({"n": [1, 2], "p": [0.25, 0.75], "word": ["a", "b"]})
+        table["at"] = pandas.to_datetime(["2020-01-02", None])
+        return {"all": table, "numbers": table[["n", "p"]], "column": table.word}[names[0]]
+"""
 BATCHING = [{"name": "max_batch_size", "type": "INT", "value": "8"}]
 
 
@@ -35,6 +43,9 @@ def site(tmp_path_factory):
         (echo / "model-settings.json").write_text('{"name":"echo","implementation":"runtime.Echo"}')
         graphs["echo"] = python_server("echo", "echo")
 
+        (folder / "frames").mkdir()
+        (folder / "frames/Model.py").write_text(FRAMES)
+
         rest, rpc = servers.ports(2)
         settings = {"host": HOST, "http_port": rest, "grpc_port": rpc, "parallel_workers": 0}
         off = {"metrics_endpoint": None, "tracing_server": None, "debug": False}
@@ -43,6 +54,7 @@ def site(tmp_path_factory):
 
         deployments = [deployment(name, graph, protocol="v2") for name, graph in graphs.items()]
         deployments += [deployment(f"{it}-seldon", graphs[it]) for it in ("pipeline", "binary")]
+        deployments.append(deployment("frames", python_server("frames", "frames")))
         candor = servers.candor(deployments, {}, "mlserver", OMP_NUM_THREADS="1")
         servers.wait()
         theirs = {"rest": f"{HOST}:{rest}", "grpc": f"{HOST}:{rpc}"}
@@ -185,6 +197,15 @@ def test_content_types_of_columns_come_back(site, transport):
     assert (small.datatype, small.data.root) == ("INT8", [1, -2])
 
 
+@pytest.mark.parametrize("transport", TRANSPORTS)
+def test_a_missing_text_stays_missing(site, transport):
+    request = frame(pd.DataFrame({"word": ["a", "b"]}))
+    request.inputs[0].data.root = ['"a"', "null"]
+    request.inputs[0].parameters.content_type = "pd_json"
+    words = codecs.PandasCodec.decode_response(infer(site, transport, "echo", request)).word
+    assert (words[0], words.isna().tolist()) == ("a", [False, True])
+
+
 def test_numbers_that_json_lacks_survive(site):
     sent = np.array([[np.nan, np.inf, -np.inf, 1.0]])
     request = array(sent)
@@ -238,6 +259,30 @@ def test_the_seldon_protocol_matches_names_and_keeps_types(site, seed):
     booster = site.models["binary"].get_booster()
     scores = booster.inplace_predict(table[NUMBERS])
     np.testing.assert_allclose(predict("binary", shuffled, names=list(shuffled)), scores, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("part", "form", "expected"),
+    [
+        (
+            "all",
+            {"ndarray": [[0]]},
+            {
+                "names": ["n", "p", "word", "at"],
+                "ndarray": [[1, 0.25, "a", "2020-01-02T00:00:00"], [2, 0.75, "b", None]],
+            },
+        ),
+        (
+            "numbers",
+            {"tensor": {"shape": [1, 1], "values": [0]}},
+            {"names": ["n", "p"], "tensor": {"shape": [2, 2], "values": [1, 0.25, 2, 0.75]}},
+        ),
+        ("column", {"ndarray": [[0]]}, {"names": [], "ndarray": ["a", "b"]}),
+    ],
+)
+def test_a_frames_columns_become_seldons_names(site, part, form, expected):
+    url = f"http://{site.candor}/seldon/default/frames/api/v1.0/predictions"
+    assert post(url, {"data": {"names": [part], **form}})[1]["data"] == expected
 
 
 def test_batched_frames_get_their_own_rows_beside_a_bad_one(site):

@@ -1,11 +1,12 @@
 """What Candor installs for a model, on an interpreter that has other versions of its own."""
 
 import shutil
+import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from servers import HERE, Servers, deployment, post, python_server
+from servers import HERE, HOST, Servers, deployment, post, python_server
 
 # scikit-learn 1.3.2 saved this tree. Later releases read its leaves as [3, 1].
 OLD_TREE = HERE / "old-tree/model.joblib"
@@ -75,3 +76,17 @@ def test_a_class_gets_the_real_seldon_core_and_its_tags_stay_with_their_call(tmp
         for number, meta in enumerate(metas):
             assert meta["tags"] == {"rows": [[number]]}
             assert meta["metrics"] == [{"key": "took", "type": "TIMER", "value": 20}]
+
+
+def test_a_model_at_a_web_address_gets_the_requirements_beside_it(tmp_path):
+    code = "import six\nclass Scorer:\n    def predict(self, X, names): return [six.__version__]"
+    (tmp_path / "scorer.py").write_text(code)
+    (tmp_path / "requirements.txt").write_text("six==1.15.0")
+    with Servers(tmp_path) as servers:
+        (port,) = servers.ports(1)
+        servers.start([sys.executable, "-m", "http.server", "-b", HOST, port], [port], "mlserver")
+        servers.wait()
+        model = deployment("web", python_server("unit", f"http://{HOST}:{port}/scorer.py"))
+        address = servers.candor([model], {}, "mlserver")
+        servers.wait()
+        assert predict(address, "web", [[0]])["data"]["ndarray"] == ["1.15.0"]

@@ -212,9 +212,11 @@ fn releases(folder: &Path) -> io::Result<Vec<(String, String)>> {
     if folder.exists() {
         for entry in fs::read_dir(folder)? {
             let name = entry?.file_name();
-            let release = name.to_str().and_then(|name| name.strip_suffix(".dist-info"));
-            let parts = release.and_then(|release| release.split_once('-'));
-            releases.extend(parts.map(|(name, version)| (name.to_owned(), version.to_owned())));
+            let name = name.to_string_lossy();
+            // Debian and conda have the older form, which may name the Python after the version.
+            let release = name.strip_suffix(".dist-info").or(name.strip_suffix(".egg-info"));
+            let mut parts = release.into_iter().flat_map(|it| it.split('-')).map(str::to_owned);
+            releases.extend(parts.next().zip(parts.next()));
         }
     }
     releases.sort();

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import sys
-from typing import Any, Iterator, NamedTuple
+from typing import Any, Iterator, NamedTuple, Sequence
 
 from ..channel import Call
 from . import contract, tables
@@ -68,14 +68,16 @@ class Batcher:
         return (protocol, row_type, repr(seen)), _Member(call, request, features, names, meta)
 
     def _answer_together(self, protocol: Protocol, members: list[_Member]) -> Iterator[bytes]:
-        shares = self._predict(protocol, members) if len(members) > 1 else None
+        shares: Sequence[Share | None] | None
+        shares = self._predict(protocol, members) if len(members) > 1 else [None]
         if shares is None:
             # Only the calls at fault fail.
             yield from (self._calls.answer(*member.call) for member in members)
             return
-        for (call, request, _, _, meta), share in zip(members, shares):
+        for (call, request, features, names, meta), share in zip(members, shares):
             try:
-                answer = reply(call[0], 200, protocol.write("predict", request, meta, share))
+                result = share or protocol.predict(features, names, meta)
+                answer = reply(call[0], 200, protocol.write("predict", request, meta, result))
             except BaseException as error:
                 answer = failed(call[0], protocol, error)
             yield answer

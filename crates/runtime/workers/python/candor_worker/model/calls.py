@@ -93,7 +93,7 @@ def _as_json(value: Any) -> Any:
     if tables.is_frame(value):
         return {str(name): column for name, column in value.items()}
     if hasattr(value, "tolist"):
-        is_dates = getattr(getattr(value, "dtype", None), "str", "")[1:2] == "M"
+        is_dates = type(value).__name__ in ("ndarray", "datetime64") and value.dtype.kind == "M"
         return (value.astype("datetime64[us]") if is_dates else value).tolist()
     if hasattr(value, "__dataclass_fields__"):
         return {name: getattr(value, name) for name in value.__dataclass_fields__}

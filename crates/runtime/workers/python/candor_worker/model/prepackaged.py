@@ -33,6 +33,10 @@ class Prepackaged(ABC):
     @abstractmethod
     def output(self, features: Any, name: str) -> Any: ...
 
+    def from_items(self, items: list[Any]) -> Any:
+        """What the model takes for a list with one item for each row, such as a text."""
+        return self.arrange(items)
+
     def uses_names(self) -> bool:
         return self.feature_names is not None
 

@@ -51,7 +51,8 @@ class Seldon(Protocol):
             if "data" in request:
                 data = request["data"]
                 try:
-                    return self._features(data), data.get("names", []), meta
+                    build = self._arranged if self.prepackaged else self._array
+                    return build(data), data.get("names", []), meta
                 except (AttributeError, KeyError, TypeError, ValueError) as error:
                     raise bad_data(f"data holds no valid tensor or ndarray: {error!r}") from None
             files = [name for name, value in request.items() if isinstance(value, bytes)]
@@ -64,13 +65,11 @@ class Seldon(Protocol):
                 return base64.b64decode(request["binData"]), [], meta
         raise bad_data(f"Invalid request data type: {request}")
 
-    def _features(self, data: Json) -> Any:
-        if not self.prepackaged:
-            return self._array(data)
+    def _arranged(self, data: Json) -> Any:
         # The rows are left as they came, so that each column keeps its own type.
         is_rows = isinstance(data.get("ndarray"), list)
         values = data["ndarray"] if is_rows else self._array(data)
-        return self.prepackaged.arrange(values, data.get("names"))
+        return self.component.instance.arrange(values, data.get("names"))
 
     def _array(self, data: Json) -> Any:
         if "tensor" in data:
@@ -119,7 +118,7 @@ class Seldon(Protocol):
         if tables.is_frame(result):
             return {"data": _from_frame(result, _wants_tensor(request))}
         if tables.is_series(result):
-            return self._payload(request, list(map(_cell, tables.cells(result))))
+            return self._payload(request, _column(result))
         if isinstance(result, tuple):
             return self._payload(request, list(result))
         if isinstance(result, (int, float)):
@@ -226,7 +225,7 @@ def _wants_tensor(request: Json) -> bool:
 
 
 def _from_frame(frame: Any, wants_tensor: bool) -> Json:
-    columns = [list(map(_cell, tables.cells(column))) for _, column in frame.items()]
+    columns = [_column(column) for _, column in frame.items()]
     names, rows = list(map(str, frame.columns)), list(zip(*columns))
     if wants_tensor and all(type(cell) in (int, float) for row in rows for cell in row):
         values = [cell for row in rows for cell in row]
@@ -234,9 +233,14 @@ def _from_frame(frame: Any, wants_tensor: bool) -> Json:
     return {"names": names, "ndarray": rows}
 
 
+def _column(series: Any) -> list[Any]:
+    """Among floats a missing value stays NaN, as in an array. Elsewhere it is null."""
+    cells = tables.cells(series)
+    is_floats = all(isinstance(cell, float) for cell in cells)
+    return cells if is_floats else list(map(_cell, cells))
+
+
 def _cell(value: Any) -> Any:
-    if isinstance(value, float):
-        return value
     if tables.is_missing(value):
         return None
     return value.isoformat() if hasattr(value, "isoformat") else value

@@ -52,6 +52,11 @@ class Sklearn(Prepackaged):
             raise bad_data(f"the model takes one column of text, and not the shape {array.shape}")
         return array.ravel().tolist()
 
+    def from_items(self, items: list[Any]) -> Any:
+        if self.feature_names and len(self.feature_names) == 1:
+            return tables.frame({self.feature_names[0]: items})
+        return items
+
     def predict(self, features: Any, _names: Any) -> Any:
         return self.output(features, self._method)
 

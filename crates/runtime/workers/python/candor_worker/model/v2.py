@@ -47,7 +47,9 @@ class V2(Protocol):
         if prepackaged:
             if declared == "pd" or len(inputs) > 1:
                 return prepackaged.from_columns(reader.columns(inputs)), _wanted(request), None
-            return prepackaged.arrange(reader.read(inputs[0], declared)), _wanted(request), None
+            values = reader.read(inputs[0], declared)
+            arrange = prepackaged.from_items if isinstance(values, list) else prepackaged.arrange
+            return arrange(values), _wanted(request), None
         if declared == "pd":
             columns = reader.columns(inputs)
             features = tables.frame(columns) if self.arrays.has_numpy else columns

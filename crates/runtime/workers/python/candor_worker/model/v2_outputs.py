@@ -41,7 +41,8 @@ class Writer:
         # The types that pandas adds to numpy's may hold a missing value of their own.
         if hasattr(dtype, "na_value") and array.hasnans:
             kind = "O"
-        data: Any = tables.cells(array)
+        is_plain = kind in _FAMILIES and type(array).__name__ == "ndarray"
+        data: Any = array.ravel().tolist() if is_plain else tables.cells(array)
         if kind in _FAMILIES:
             datatype = f"{_FAMILIES[kind]}{dtype.itemsize * 8}"
         elif kind == "b":
@@ -50,6 +51,9 @@ class Writer:
             datatype, data, found = _from_objects(name, data, wanted_type, request)
             is_plain_text = found == "str" and not tables.is_series(array)
             label = (wanted_type or label) if is_plain_text or not found else found
+            # gRPC has no null, so such a column goes as MLServer sends mixed ones.
+            if found and IS_GRPC in request and None in data:
+                data, label = list(map(json.dumps, data)), "pd_json"
         if datatype[0] == "F" and not math.isfinite(sum(data)):
             data = list(map(_finite, data))
         tensor = {"name": name, "datatype": datatype, "shape": shape, "data": data}
@@ -58,6 +62,8 @@ class Writer:
         return tensor
 
     def _array(self, name: str, value: Any) -> Any:
+        if type(value).__name__ == "ndarray":
+            return value
         if value is None or tables.is_frame(value):
             raise internal(
                 f"the output {name} is a {type(value).__name__}; return an array, a list, "
@@ -122,7 +128,8 @@ def _from_objects(
             return "BYTES", each(lambda item: base64.b64encode(_bytes(item)).decode()), "base64"
         return "BYTES", each(lambda item: item if isinstance(item, str) else item.decode()), "str"
     if all(hasattr(item, "isoformat") for item in present):
-        return "BYTES", each(lambda item: item.isoformat()), "datetime"
+        are_dates = all(hasattr(item, "year") for item in present)
+        return "BYTES", each(lambda item: item.isoformat()), "datetime" if are_dates else "str"
     if len(present) == len(items) and are(numbers.Integral):
         return ("BOOL", items, None) if are(bool) else ("INT64", each(int), None)
     if are(numbers.Number):

@@ -4,6 +4,7 @@
 //! broker would be another such module.
 
 mod function;
+mod isolation;
 pub mod nats;
 mod pump;
 mod source;

@@ -1,6 +1,7 @@
 //! Takes one function's messages from a source, a bounded number at a time, and settles each.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use candor_runtime::Log;
@@ -10,6 +11,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use crate::function::{Failure, FailureKind, Function};
+use crate::isolation::Gate;
 use crate::source::{Message, Receipt, Source};
 
 const FIRST_DELAY: Duration = Duration::from_secs(1);
@@ -20,6 +22,7 @@ const PATIENCE_WITH_503: Duration = Duration::from_secs(300);
 
 pub(crate) struct Pump<'a> {
     pub(crate) function: Function<'a>,
+    pub(crate) gate: Arc<Gate>,
     pub(crate) concurrency: usize,
     pub(crate) max_attempts: u32,
     pub(crate) stop: watch::Receiver<bool>,
@@ -78,13 +81,33 @@ impl Pump<'_> {
         }
     }
 
-    /// Waits out a function that is away, which is no fault of the message's.
+    /// Waits out a function that is away, which is no fault of the message's. Nor is a neighbour
+    /// that kills the worker, so only a call that ran alone can fail the last attempt.
     async fn call(&self, message: &Message<impl Receipt>) -> Result<(), Failure> {
         let (began, mut tries) = (Instant::now(), 0_u32);
+        let receipt = message.receipt.as_ref();
+        let is_last =
+            receipt.is_some_and(|it| is_last(it.attempt(), self.max_attempts, it.can_bury()));
+        // A first attempt has given no cause to hold up the others.
+        let mut alone = is_last && receipt.is_some_and(|it| it.attempt() > 1);
         loop {
+            let turn = tokio::select! {
+                biased;
+                turn = self.gate.enter(alone) => turn,
+                () = self.stopped(), if receipt.is_some() => {
+                    let reason = "the consumer stopped before its turn".to_owned();
+                    return Err(Failure { kind: FailureKind::Unreachable, reason });
+                }
+            };
             let Err(failure) = self.function.call(message).await else { return Ok(()) };
-            if !is_worth_waiting(failure.kind, message.receipt.is_some(), began.elapsed()) {
-                return Err(failure);
+            let was_shared = turn.was_shared();
+            drop(turn);
+            if !is_worth_waiting(failure.kind, receipt.is_some(), began.elapsed()) {
+                if !(is_last && was_shared) {
+                    return Err(failure);
+                }
+                alone = true;
+                continue;
             }
             tries = tries.saturating_add(1);
             if tries.is_power_of_two() {
@@ -125,6 +148,12 @@ impl Pump<'_> {
     fn warn(&self, text: String) {
         self.log.warning(format!("function/{}: {text}", self.function.recipient.name));
     }
+}
+
+/// A message that cannot become a dead letter is retried without end. If it hangs, it must not
+/// have the function to itself each time.
+fn is_last(attempt: u32, max_attempts: u32, can_bury: bool) -> bool {
+    attempt == max_attempts || (attempt > max_attempts && can_bury)
 }
 
 /// Without a receipt the promise is at most once, so only what was never sent may be sent again.

@@ -34,6 +34,9 @@ pub(crate) trait Receipt {
     /// Which delivery this is, from 1.
     fn attempt(&self) -> u32;
 
+    /// Whether there is a place for dead letters.
+    fn can_bury(&self) -> bool;
+
     async fn extend(&self) -> Result<(), String>;
 
     async fn acknowledge(&self) -> Result<(), String>;

@@ -156,6 +156,10 @@ impl Receipt for Held<'_> {
         self.origin.deliveries
     }
 
+    fn can_bury(&self) -> bool {
+        self.grave.is_some()
+    }
+
     async fn extend(&self) -> Result<(), String> {
         self.say("+WPI".into()).await
     }

@@ -22,6 +22,7 @@ use self::durable::Durable;
 use self::queue::Queue;
 use crate::State;
 use crate::function::Function;
+use crate::isolation::Gate;
 use crate::pump::Pump;
 
 /// How often the broker is asked whether anything has changed.
@@ -93,6 +94,7 @@ impl Consumer<'_> {
             })?;
             let pump = Pump {
                 function,
+                gate: Gate::of(&recipient.url),
                 concurrency: subscription.concurrency as usize,
                 max_attempts: subscription.max_attempts,
                 stop: halted.clone(),

@@ -122,11 +122,35 @@ fn a_streams_message_is_kept_until_it_succeeds_or_is_stored_as_dead() {
 }
 
 #[test]
+fn a_message_that_kills_the_worker_is_the_only_dead_letter() {
+    // The poison strikes once the others have had time to start, and before they end.
+    let handler = "
+import os, time
+def main(event, context):
+    time.sleep(0.2 if event['data'] == b'poison' else 0.5)
+    if event['data'] == b'poison':
+        os._exit(1)
+";
+    for attempts in [1, 2] {
+        let mut broker = Broker::on("127.0.0.1");
+        let mut client = broker.start();
+        client.add_stream("ORDERS", "orders.>");
+        client.add_stream("DEAD", "dead");
+        client.store("orders.new", &["a", "poison", "b", "c"].map(Into::into));
+        let run = Run::start(&project(handler, &broker, json!({"max-attempts": attempts})));
+        run.await_log("it is now a dead letter");
+        client.wait_until_settled("ORDERS");
+        let dead: Vec<_> = client.stored("DEAD").into_iter().map(|(_, body)| body).collect();
+        assert_eq!(dead, ["poison"], "{}", run.log());
+    }
+}
+
+#[test]
 fn a_refusal_is_named_and_quotes_no_password() {
     let mut broker = Broker::on("127.0.0.1");
     broker.start();
     let mut wrong = project(HANDLER, &broker, json!({}));
-    wrong[1] = secret("login", &format!("{PASSWORD}!"));
+    wrong[1] = secret("login", &format!("{PASSWORD}!"), &broker);
     let forbidden = project(HANDLER, &broker, json!({"topic": "forbidden"}));
     for (objects, words) in [(wrong, "refuses the login"), (forbidden, "Permissions Violation")] {
         let run = Run::start(&objects);

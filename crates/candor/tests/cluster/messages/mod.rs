@@ -21,14 +21,15 @@ fn project(code: &str, broker: &Broker, more: Value) -> [Value; 3] {
     let function = json!({"runtime": "python3.12", "handler": "app.main", "function": code});
     [
         object("Function", "ship", function),
-        secret("login", PASSWORD),
+        secret("login", PASSWORD, broker),
         object("NATSTrigger", "orders", spec),
     ]
 }
 
-fn secret(name: &str, password: &str) -> Value {
+fn secret(name: &str, password: &str, broker: &Broker) -> Value {
+    let metadata = json!({"name": name, "annotations": {"candor.run/nats-url": broker.url()}});
     let data = json!({"user": "app", "password": format!("{password}\n")});
-    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data})
+    json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data})
 }
 
 fn manifest(objects: &[Value]) -> String {
@@ -49,7 +50,7 @@ fn the_status_follows_the_broker() {
     let created = candor(&create).fails(1, &[]);
     assert!(format!("{created:?}").contains("FunctionMissing"), "{created:?}");
 
-    ns.put(&[function, login, secret("wrong", &format!("{PASSWORD}!"))]);
+    ns.put(&[function, login, secret("wrong", &format!("{PASSWORD}!"), &broker)]);
     ns.wait_for(TRIGGER, "to miss its broker", |it| ready(it)["reason"] == "BrokerUnreachable");
     let mut client = broker.start();
     ns.wait_until_stalled(TRIGGER, "BrokerRefused");

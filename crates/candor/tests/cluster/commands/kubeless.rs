@@ -66,7 +66,7 @@ fn triggers_live_through_every_verb() {
     let rule = &ns.get("ingress/door").unwrap()["spec"]["rules"][0];
     assert_eq!(
         (&rule["host"], &rule["http"]["paths"][0]["path"]),
-        (&json!("a.example.com"), &json!("/y"))
+        (&json!("a.example.com"), &json!("/y(/|$)(.*)"))
     );
     assert!(candor(&ns, "trigger http list").ok().contains("a.example.com"));
     candor(&ns, "trigger http delete door").ok();

@@ -43,11 +43,13 @@ fn any_objects(runner: &mut TestRunner, name: &str) -> [Value; 3] {
         // No pod is ever scheduled.
         "nodeSelector": pick(json!([{"no": "node"}, {"none": "either"}])),
     });
+    let runtime = pick(json!(["python3.12", "nodejs22"]));
+    let deps = if runtime == "nodejs22" { r#"{"dependencies": {"ms": "2"}}"# } else { "six" };
     let function = json!({
-        "runtime": pick(json!(["python3.12", "nodejs22"])),
+        "runtime": runtime,
         "handler": pick(json!(["app.main", "other.main"])),
         "function": pick(json!(["one", "two"])),
-        "deps": pick(json!([null, "", "six"])),
+        "deps": pick(json!([null, "", deps])),
         "timeout": pick(json!([null, "90", 120])),
         "service": pick(json!([null, {"ports": [{"port": 80, "targetPort": 9000}]}, {"ports": [{"port": 8080}], "clusterIP": "None"}, {"ports": [{"port": 8080}], "type": "NodePort"}])),
         "horizontalPodAutoscaler": pick(json!([null, {"spec": {"maxReplicas": 3}}, {"metadata": {"name": format!("{name}-x")}, "spec": {"maxReplicas": 4, "targetCPUUtilizationPercentage": 50}}])),

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{assert_one_finding, findings, folder, load_path, load_text, write};
 
-const SERVER: &str = "implementation: SKLEARN_SERVER, modelUri: 's3://b/m'";
+const SERVER: &str = "implementation: SKLEARN_SERVER, modelUri: 's3://b/m', envSecretRefName: k";
 
 fn manifest(spec: &str) -> String {
     format!(
@@ -193,4 +193,17 @@ fn a_folder_is_shipped_under_the_name_of_its_content() {
     write(project.path(), "weights", Vec::from_iter(noise.take(1 << 20)));
     let refusal = ship().unwrap_err();
     assert!(refusal.contains("holds 1023 KiB") && refusal.contains("s3://"), "{refusal}");
+}
+
+#[test]
+fn a_lone_file_is_shipped_with_its_requirements() {
+    let text = manifest(
+        "predictors: [{name: a, graph: {name: m, implementation: PYTHON_SERVER, modelUri: A.py}}]",
+    );
+    let project =
+        folder(&[("d.yaml", &text), ("A.py", ""), ("B.py", ""), ("requirements.txt", "")]);
+    let shipped = ship_models(load_path(project.path()).documents).unwrap();
+    let zip = BASE64_STANDARD.decode(shipped[0].value["binaryData"]["model.zip"].as_str().unwrap());
+    let zip = zip::ZipArchive::new(Cursor::new(zip.unwrap())).unwrap();
+    assert_eq!(Vec::from_iter(zip.file_names().flatten()), ["A.py", "requirements.txt"]);
 }

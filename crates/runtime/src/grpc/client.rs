@@ -8,15 +8,15 @@ use bytes::{Bytes, BytesMut};
 use candor_api::root_cause;
 use http::header::{CONTENT_TYPE, TE};
 use http::{HeaderValue, Request, StatusCode};
-use http_body_util::Full;
+use http_body_util::{BodyExt, Full};
 use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::TokioExecutor;
 use prost::Message;
 
 use super::convert::{Kind, to_protobuf};
 use super::{method, v2, wire};
-use crate::model::client::next_frame;
 use crate::model::exchange::{Answer, Endpoint, Exchange, Fault, Payload};
+use crate::model::intake::Intake;
 
 /// A Service balances connections and not calls, so a single one would load a single pod.
 const CONNECTIONS: usize = 8;
@@ -37,7 +37,8 @@ impl Client {
         connector.set_nodelay(true);
         connector.set_connect_timeout(Some(CONNECT_LIMIT));
         let mut builder = legacy::Client::builder(TokioExecutor::new());
-        builder.http2_only(true);
+        // An answer that waits for room must not use up the window of those beside it.
+        builder.http2_only(true).http2_initial_connection_window_size(i32::MAX as u32);
         Self {
             authority: authority.into(),
             limit: wire::limit(max_message_size),
@@ -81,7 +82,8 @@ impl Client {
             return Err(Fault::new(StatusCode::BAD_GATEWAY, message));
         }
         let (mut framed, mut trailers) = (BytesMut::new(), None);
-        while let Some(frame) = next_frame(&mut body, framed.len()).await {
+        let mut intake = Intake::default();
+        while let Some(frame) = body.frame().await {
             match frame.map_err(|error| self.broken(&error))?.into_data() {
                 Ok(piece) if framed.len() + piece.len() > wire::PREFIX + self.limit => {
                     return Err(wire::too_large("the answer", self.limit));
@@ -89,6 +91,7 @@ impl Client {
                 Ok(piece) => framed.extend_from_slice(&piece),
                 Err(frame) => trailers = frame.into_trailers().ok(),
             }
+            intake.admit(framed.len(), wire::length(&framed)).await;
         }
         trailers.as_ref().and_then(wire::read_status).unwrap_or_else(|| {
             let message = format!("{} gave no gRPC status; is it the gRPC port?", self.authority);

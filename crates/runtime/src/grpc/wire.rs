@@ -62,6 +62,11 @@ pub(super) fn frame(parts: &[&[u8]]) -> Bytes {
     framed.into()
 }
 
+/// Of the message that begins with these bytes.
+pub(super) fn length(start: &[u8]) -> Option<usize> {
+    Some(u32::from_be_bytes(*start.get(1..)?.first_chunk()?) as usize)
+}
+
 pub(super) fn unframe(mut body: Bytes) -> Result<Bytes, Fault> {
     match (body.try_get_u8(), body.try_get_u32()) {
         (Ok(0), Ok(length)) if length as usize == body.len() => Ok(body),

@@ -9,16 +9,16 @@ use candor_api::causes;
 use http::header::{CONNECTION, HOST};
 use http::{HeaderValue, Method, StatusCode};
 use http_body_util::{BodyExt, Full};
-use hyper::body::{Body, Frame, Incoming};
+use hyper::body::{Body, Incoming};
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
 
 use super::exchange::{Answer, BodyHeaders, Exchange, Fault, Format, Operation, Payload};
+use super::intake::Intake;
 use super::{paths, rest};
 use crate::body::BodyLimit;
-use crate::server::unsent;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(3);
 /// Shorter than Gunicorn's two seconds, so that no call meets a connection as it is closed.
@@ -112,8 +112,9 @@ impl Client {
     }
 
     async fn read(&self, mut body: Incoming) -> Result<Bytes, Fault> {
-        let mut joined = BytesMut::new();
-        while let Some(frame) = next_frame(&mut body, joined.len()).await {
+        let (mut joined, mut intake) = (BytesMut::new(), Intake::default());
+        let length = body.size_hint().exact().map(|length| length as usize);
+        while let Some(frame) = body.frame().await {
             let Ok(piece) = frame.map_err(|error| self.broken(&error))?.into_data() else { break };
             let BodyLimit { bytes, variable } = self.limit;
             let to_come = body.size_hint().lower();
@@ -123,6 +124,7 @@ impl Client {
                 );
                 return Err(Fault::new(StatusCode::BAD_GATEWAY, message));
             }
+            intake.admit(joined.len() + piece.len(), length).await;
             // Most answers are one piece, which needs no copy.
             if joined.is_empty() && body.is_end_stream() {
                 return Ok(piece);
@@ -141,18 +143,6 @@ impl Client {
         );
         Fault::new(StatusCode::BAD_GATEWAY, message)
     }
-}
-
-/// A large answer waits at its sender while our callers have too much left to read.
-pub(crate) async fn next_frame(
-    body: &mut Incoming,
-    read: usize,
-) -> Option<hyper::Result<Frame<Bytes>>> {
-    let is_large = (read as u64).saturating_add(body.size_hint().lower()) >= unsent::LARGE as u64;
-    if is_large && unsent::is_full() {
-        Box::pin(unsent::room()).await;
-    }
-    body.frame().await
 }
 
 pub(super) async fn connect(authority: &str) -> Result<TcpStream, Fault> {

@@ -1,10 +1,11 @@
 //! Serves models: runs a predictor's graph, and shares calls among predictors.
 
 mod builtin;
-pub(crate) mod client;
+mod client;
 pub(crate) mod exchange;
 pub(crate) mod executor;
 mod headers;
+pub(crate) mod intake;
 pub(crate) mod link;
 mod logger;
 mod message;

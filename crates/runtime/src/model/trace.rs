@@ -61,7 +61,12 @@ impl Tracer {
         });
         let client = client.join().unwrap_or(Err("no HTTP client".to_owned())).map_err(unusable)?;
         let exporter = SpanExporter::builder().with_http().with_http_client(client).build();
-        let exporter = exporter.map_err(|error| unusable(error.to_string()))?;
+        let exporter = exporter.map_err(|error| {
+            // The error quotes the URL, which may hold a password.
+            let urls = ["OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT"];
+            let urls = urls.into_iter().filter_map(variable);
+            unusable(urls.fold(error.to_string(), |text, url| text.replace(url.trim(), "...")))
+        })?;
         let mut resource = Resource::builder();
         let attributes = variable("OTEL_RESOURCE_ATTRIBUTES").unwrap_or_default();
         if variable("OTEL_SERVICE_NAME").is_none() && !attributes.contains("service.name=") {

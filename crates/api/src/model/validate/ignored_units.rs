@@ -126,7 +126,10 @@ impl Subject<'_> {
             return None;
         };
         // Seldon's examples are in a public bucket of Google's.
-        let is_public = remote == "gs" && unit.service_account_name.is_none();
+        let mut pods = self.predictor.component_specs.iter();
+        let is_public = remote == "gs"
+            && unit.service_account_name.is_none()
+            && pods.all(|pod| pod.spec["serviceAccountName"].is_null());
         (unit.env_secret_ref_name.is_none() && !is_public && !self.fetches_itself()).then(|| {
             Problem::warning(path.key("modelUri"), "a cluster fetches this model without stored keys")
                 .hint("if it needs some, set `envSecretRefName`: neither a service account's Secrets nor a default Secret is read")

@@ -61,11 +61,9 @@ impl Spec for SeldonDeploymentSpec {
             ignored::annotations(annotations, &"metadata".into(), problems);
         }
         scaling::check(self, metadata, problems);
-        if self.excess().is_none() {
-            ignored_units::warn(self, metadata, problems);
-        }
-        // Mistakes in names would come back as clashes.
+        // A mistake would come back as a clash, or as a field without effect.
         if !problems.iter().any(Problem::is_error) {
+            ignored_units::warn(self, metadata, problems);
             pods::check_clashes(self, metadata.name.as_deref().unwrap_or_default(), problems);
         }
     }

@@ -99,15 +99,7 @@ impl Draft<'_> {
             if selector == json!({}) {
                 selector = json!({"app": pod.deployment});
             }
-            let spec = pod::for_units(
-                model,
-                predictor,
-                &graph,
-                pod,
-                has_executor,
-                self.world,
-                &mut self.plan.warnings,
-            )?;
+            let spec = pod::for_units(model, predictor, &graph, pod, has_executor, self.world)?;
             self.add_pods(predictor, pod, selector, spec);
         }
         if let Some(name) = &layout.separate_executor {

@@ -20,7 +20,6 @@ pub(super) struct Needs {
     pub(super) init_containers: Vec<Value>,
     pub(super) sidecars: Vec<Value>,
     pub(super) volumes: Vec<Value>,
-    pub(super) warnings: Vec<String>,
 }
 
 pub(super) fn for_units(
@@ -30,7 +29,6 @@ pub(super) fn for_units(
     layout: &PodLayout<'_>,
     has_executor: bool,
     world: &World<'_>,
-    warnings: &mut Vec<String>,
 ) -> Result<Value, Cause> {
     let mut pod = map_at(&json!(layout.component.map(|component| &component.spec)), "");
     let (mut needs, mut containers, nodes) = (Needs::default(), Vec::new(), graph.root.all());
@@ -68,7 +66,6 @@ pub(super) fn for_units(
     pod["initContainers"] = json!((!init.is_empty()).then_some(init));
     pod["volumes"] = json!((!volumes.is_empty()).then_some(volumes));
     add_pull_secret(&mut pod, world);
-    warnings.append(&mut needs.warnings);
     Ok(merged(pod, json!({"serviceAccountName": account})))
 }
 

@@ -184,13 +184,7 @@ impl Place<'_> {
             Some(image) if !is_native => {
                 json!({"image": image, "args": [seen_as.replace('$', "$$"), MODELS]})
             }
-            own_image => {
-                needs.warnings.extend(own_image.as_ref().map(|_| {
-                    format!(
-                        "the unit {} is served natively, so its storageInitializerImage is ignored",
-                        self.node.name
-                    )
-                }));
+            _ => {
                 let command = ["/candor", "pod", "fetch"]
                     .into_iter()
                     .chain(is_native.then_some("--with-binary"));

@@ -147,3 +147,12 @@ class Model:
         word(&server) == "second"
     });
 }
+
+#[test]
+fn a_collectors_password_is_not_quoted() {
+    let project = predictor(json!({"name": "m"}), json!({}));
+    let mut command = super::supplied(&project, "m=http://127.0.0.1:1");
+    command.env("OTEL_EXPORTER_OTLP_ENDPOINT", "http://user:private word@127.0.0.1:1");
+    let said = String::from_utf8(command.output().unwrap().stderr).unwrap();
+    assert!(said.contains("cannot export spans") && !said.contains("private"), "{said}");
+}

@@ -113,3 +113,68 @@ fn watching_ends_once_the_cause_is_fixed() {
     });
     assert!(watched.contains(CAUSE) && watched.ends_with("healthy"), "{watched}");
 }
+
+/// The function repeats a short variable, and one line of a file in three encodings.
+const TELLTALE: &str = r#"
+apiVersion: v1
+kind: Secret
+metadata: {name: login}
+stringData: {pin: q7zx, file: "user=app\nzq/x wär\n"}
+---
+apiVersion: kubeless.io/v1beta1
+kind: Function
+metadata: {name: telltale}
+spec:
+  runtime: python3.12
+  handler: app.main
+  function: |
+    import base64, os, urllib.parse
+    line = open("/login/file", "rb").read().splitlines()[1]
+    raise ValueError(os.environ["PORT_NO"], line, urllib.parse.quote(line), base64.b64encode(line))
+  deployment:
+    spec:
+      template:
+        spec:
+          volumes: [{name: login, secret: {secretName: login, items: [{key: file, path: file}]}}]
+          containers:
+            - name: telltale
+              env: [{name: PORT_NO, valueFrom: {secretKeyRef: {name: login, key: pin}}}]
+              volumeMounts: [{name: login, mountPath: /login}]
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: importer}
+spec:
+  restartPolicy: Never
+  containers:
+    - name: importer
+      image: python:3.12-slim
+      imagePullPolicy: IfNotPresent
+      command: [python3, -c, "import os; __import__('yaml_' + os.environ['PORT_NO'])"]
+      env: [{name: PORT_NO, valueFrom: {secretKeyRef: {name: login, key: pin}}}]
+"#;
+
+#[test]
+fn a_traceback_is_quoted_without_its_secrets() {
+    let namespace = Namespace::new();
+    namespace.apply(TELLTALE);
+    let hidden = "ValueError: ('REDACTED', b'REDACTED', 'REDACTED', b'REDACTED')";
+    namespace.wait_for("pods -l function=telltale", "to tell why it ends", |pods| {
+        pods["items"][0]["status"].to_string().contains(hidden)
+    });
+    for (subject, quote) in [
+        ("function/telltale", hidden),
+        ("pod/importer", "ModuleNotFoundError: No module named 'yaml_REDACTED'"),
+    ] {
+        let report = eventually("the crash to be named", || {
+            let ran = namespace.candor(["why", subject, "--save", "saved.json"]);
+            if ran.stdout.contains(quote) { Ok(ran.stdout) } else { Err(ran.stdout + &ran.stderr) }
+        });
+        assert!(report.contains("[ApplicationCrashed]"), "{report}");
+        let saved = std::fs::read_to_string(namespace.folder().join("saved.json")).unwrap();
+        assert!(saved.contains(quote), "{saved}");
+        for form in ["q7zx", "zq/x", "enEveCB3"] {
+            assert!(!saved.contains(form) && !report.contains(form), "{form}: {report}\n{saved}");
+        }
+    }
+}

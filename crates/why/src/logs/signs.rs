@@ -9,6 +9,8 @@ pub(crate) enum Sign {
     CannotConnect,
     AddressInUse,
     ReadOnlyFileSystem,
+    /// Python's `tempfile` does not say why it could write nowhere.
+    NoTemporaryDirectory,
     FileDenied,
     /// This tells something only together with a shell's exit code.
     CannotExecute,
@@ -25,6 +27,7 @@ impl Sign {
             Self::CannotConnect => cannot_connect(line),
             Self::AddressInUse => address_in_use(line),
             Self::ReadOnlyFileSystem => pattern!(r"(?i)\bread-only file system\b").is_match(line),
+            Self::NoTemporaryDirectory => line.contains("No usable temporary directory found"),
             Self::FileDenied => file_denied(line),
             Self::CannotExecute => cannot_execute(line),
             Self::RequestRefused => request_refused(line),

@@ -19,7 +19,7 @@ fn finding(exit_code: i64, log: &str, others: &[Value]) -> Finding {
     let pod = json!({
         "apiVersion": "v1", "kind": "Pod", "metadata": metadata("billing"),
         "spec": {
-            "nodeName": "a", "securityContext": {"runAsUser": 1000},
+            "nodeName": "a", "securityContext": {"runAsUser": 1000, "readOnlyRootFilesystem": true},
             "containers": [container("main"), container("proxy")],
         },
         "status": {"phase": "Running", "containerStatuses": [

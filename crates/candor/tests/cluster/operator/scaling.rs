@@ -274,3 +274,77 @@ fn an_autoscaler_is_a_conflict_and_opting_out_wakes() {
     });
     ns.wait_until_gone("endpointslice/torn.activator");
 }
+
+#[test]
+fn a_caller_whom_a_policy_refuses_neither_reaches_a_function_nor_wakes_it() {
+    let ns = Namespace::new();
+    let elsewhere = ns.another();
+    let policy = |name, spec: Value| json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": {"name": name}, "spec": spec});
+    let admitting = |peer: Value| {
+        let rule = json!({"from": [peer], "ports": [{"port": 8000, "endPort": 8100}]});
+        policy(
+            "in",
+            json!({"podSelector": {"matchLabels": {"function": "vault"}}, "ingress": [rule]}),
+        )
+    };
+    let pod = |name, role, command: &[&str]| {
+        let container = json!({"name": "main", "image": "busybox", "command": command});
+        let spec = json!({"containers": [container], "restartPolicy": "Never", "terminationGracePeriodSeconds": 0});
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"role": role, "name": name}}, "spec": spec})
+    };
+    let idle = ["sleep", "600"];
+    elsewhere.put(&[pod("foreign", "teller", &idle)]);
+    ns.put(&[
+        admitting(json!({"podSelector": {"matchLabels": {"role": "teller"}}})),
+        policy("out", json!({"podSelector": {"matchLabels": {"name": "confined"}}, "policyTypes": ["Egress"]})),
+        pod("stranger", "guest", &idle),
+        pod("confined", "teller", &idle),
+        on_demand(function("vault", HANDLER)),
+    ]);
+    let url = ns.address_of("vault");
+    ns.wait_until_asleep("function/vault", "vault");
+
+    let generation = || ns.get("deployment/vault").unwrap()["metadata"]["generation"].take();
+    let asleep = generation();
+    for (home, caller) in [(&ns, "stranger"), (&ns, "confined"), (&elsewhere, "foreign")] {
+        home.watch_for(&format!("pod/{caller}"), "{.status.phase}=Running");
+        home.kubectl(["exec", caller, "--", "wget", "-qO-", &url]).fails(1, &["403"]);
+    }
+    let from_outside = post(&url, "0");
+    assert_eq!(from_outside.status(), 403);
+    assert_eq!(from_outside.headers()["candor-cause"], "CallerRefused");
+    assert_eq!(generation(), asleep);
+
+    // It calls before its kubelet has reported its address.
+    ns.put(&[pod("teller", "teller", &["wget", "-qO-", &url])]);
+    let ended = ns.wait_for("pod/teller", "to end", |found| {
+        found["status"]["containerStatuses"][0]["state"]["terminated"].is_object()
+    });
+    let answer = ns.kubectl(["logs", "teller"]).ok();
+    assert!(answer.starts_with("vault-"), "{answer}\n{ended}");
+
+    // A call from outside may arrive with a node's address.
+    ns.put(&[admitting(json!({"ipBlock": {"cidr": "0.0.0.0/0"}}))]);
+    ns.wait_until_asleep("function/vault", "vault");
+    assert!(call(&url, "0").starts_with("vault-"));
+}
+
+/// The API server proxies only to pods of the Service's own namespace, so not to the activator.
+#[test]
+fn the_service_proxy_reaches_only_a_function_that_stays_awake() {
+    let ns = Namespace::new();
+    ns.put(&[on_demand(function("nap", HANDLER))]);
+    ns.wait_until_asleep("function/nap", "nap");
+    let path = format!("/api/v1/namespaces/{}/services/nap:8080/proxy/", ns.name);
+    let invoke = || ns.kubectl(["get", "--raw", &path]);
+    invoke().fails(1, &["no endpoints available"]);
+
+    ns.merge(
+        "function/nap",
+        json!({"metadata": {"annotations": {"candor.run/min-replicas": "1"}}}),
+    );
+    eventually("the proxy to reach a pod", || {
+        let ran = invoke();
+        if ran.stdout.starts_with("nap-") { Ok(()) } else { Err(ran.stderr) }
+    });
+}

@@ -232,6 +232,11 @@ fn file_access(container: &Container, log: &Log) -> Option<Finding> {
             "mount a writable volume where it writes: an emptyDir for scratch files, a claim for data",
         ));
     }
+    if container.security("readOnlyRootFilesystem") == true
+        && let Some(fatal) = log.fatal(Sign::NoTemporaryDirectory)
+    {
+        return Some(finding(fatal, "readOnlyRootFilesystem is set", "mount an emptyDir at /tmp"));
+    }
     let fatal = log.fatal(Sign::FileDenied)?;
     let restriction = match container.security("runAsUser").as_i64() {
         Some(user @ 1..) => format!("it runs as user {user} (runAsUser)"),

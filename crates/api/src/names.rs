@@ -7,6 +7,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use crate::decode::missing;
 use crate::{FieldPath, Problem, quoted};
 
+const MAX_ANNOTATIONS: usize = 256 << 10;
+
 pub(crate) struct Rule {
     allows: fn(&str) -> bool,
     what: &'static str,
@@ -132,6 +134,13 @@ pub(crate) fn validate_metadata(metadata: &ObjectMeta, rule: &Rule, problems: &m
     }
     if let Some(labels) = &metadata.labels {
         validate_labels(labels, &"metadata.labels".into(), problems);
+    }
+    let annotations = metadata.annotations.iter().flatten();
+    if annotations.map(|(key, value)| key.len() + value.len()).sum::<usize>() > MAX_ANNOTATIONS {
+        let message = format!("a cluster holds up to {} KiB of annotations", MAX_ANNOTATIONS >> 10);
+        problems.push(
+            Problem::warning("metadata.annotations", message).hint("move the text to a ConfigMap"),
+        );
     }
     for (key, _) in metadata.annotations.iter().flatten() {
         // Unlike a label's, an annotation's prefix may have capitals.

@@ -1,5 +1,6 @@
 //! A Function: code, the handler in it, and how to run it.
 
+mod cluster;
 mod content;
 mod contract;
 mod runtime;

@@ -3,7 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::Value;
 
-use super::{ContentError, FunctionSpec, LONGEST_TIMEOUT, Runtime, parse_timeout};
+use super::{ContentError, FunctionSpec, LONGEST_TIMEOUT, Language, Runtime, parse_timeout};
 use crate::decode::{Spec, missing};
 use crate::scaling::{self, Scaling};
 use crate::{FieldPath, Problem, Quantity, names, quoted};
@@ -16,6 +16,7 @@ impl Spec for FunctionSpec {
             problems.extend(self.check_runtime());
             problems.extend(self.check_handler());
             problems.extend(self.check_content().err());
+            problems.extend(self.check_package_json());
         }
         problems.extend(self.check_timeout());
         self.check_container(problems);
@@ -24,6 +25,7 @@ impl Spec for FunctionSpec {
     }
 
     fn validate_with(&self, metadata: &ObjectMeta, problems: &mut Vec<Problem>) {
+        self.check_for_cluster(metadata.name.as_deref().unwrap_or_default(), problems);
         let Some(annotations) = &metadata.annotations else { return };
         if let Some(scaling) = Scaling::read(&[(&"metadata".into(), annotations)], problems) {
             self.check_scaling(scaling, problems);
@@ -123,6 +125,19 @@ impl FunctionSpec {
             None => Err(Problem::error(PATH, "`function` is not an http or https URL")
                 .hint("give the address of the code, or change `function-content-type`")),
         }
+    }
+
+    fn check_package_json(&self) -> Option<Problem> {
+        let is_node = self.runtime.parse::<Runtime>().is_ok_and(|it| it.language == Language::Node);
+        let text = self.deps.as_deref().filter(|_| is_node)?.trim_start_matches('\u{feff}');
+        let message = match serde_json::from_str(text) {
+            Ok(Value::Object(_)) => return None,
+            _ if text.trim().is_empty() => return None,
+            Ok(_) => "package.json must be a JSON object".to_owned(),
+            Err(cause) => format!("package.json is not valid JSON: {cause}"),
+        };
+        let hint = "write it as in {\"dependencies\": {\"lodash\": \"^4\"}}, with no comments or trailing commas";
+        Some(Problem::error("spec.deps", message).hint(hint))
     }
 
     fn check_checksum_form(&self) -> Result<(), Problem> {

@@ -29,7 +29,8 @@ pub(crate) struct Excerpt {
 }
 
 impl Diagnostic {
-    pub(crate) fn about(file: &Path, problem: Problem) -> Self {
+    /// A problem with a whole file or folder.
+    pub fn about(file: &Path, problem: Problem) -> Self {
         Self { file: file.to_owned(), line: None, column: None, problem, excerpt: None }
     }
 
@@ -62,7 +63,14 @@ impl Display for Diagnostic {
         let hint =
             self.problem.hint.iter().map(|hint| Level::HELP.with_name("hint").message(safe(hint)));
         let renderer = if f.alternate() { Renderer::styled() } else { Renderer::plain() };
-        f.write_str(&renderer.render(&[group.elements(hint)]))
+        let mut text = renderer.render(&[group.elements(hint)]);
+        // The renderer counts columns in the excerpt, which may start within the line.
+        if let (Some(excerpt), Some(line), Some(column)) = (&self.excerpt, self.line, self.column) {
+            let counted = excerpt.text[..excerpt.marked.start].chars().count() + 1;
+            text =
+                text.replacen(&format!(":{line}:{counted}\n"), &format!(":{line}:{column}\n"), 1);
+        }
+        f.write_str(&text)
     }
 }
 

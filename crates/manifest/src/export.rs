@@ -61,14 +61,22 @@ fn remove(object: &mut Value, parent: &str, keys: &[&str]) {
     }
 }
 
-/// `oc get all` lists a config's revisions and pods too, which would run a second time beside it.
+/// `get all` lists what controllers made too, which would run a second time or collide with their own.
 pub(crate) fn left_to_its_owner(object: &Node) -> Option<Problem> {
     let owners = object.get("metadata")?.get("ownerReferences")?.items().iter();
-    let mut kinds = owners.filter_map(|owner| owner.text_of("kind"));
-    let owner = kinds
-        .find(|kind| matches!(*kind, "DeploymentConfig" | "ReplicationController" | "Build"))?;
-    let kind =
-        object.text_of("kind").filter(|it| matches!(*it, "Pod" | "ReplicationController"))?;
+    let kind = object.text_of("kind")?;
+    let owner = owners.filter_map(|owner| owner.text_of("kind")).find(|owner| match *owner {
+        "DeploymentConfig" | "ReplicationController" | "Build" => {
+            matches!(kind, "Pod" | "ReplicationController")
+        }
+        // A trigger names its function as its owner too, but someone wrote it.
+        "Function" | "HTTPTrigger" | "CronJobTrigger" | "NATSTrigger" | "SeldonDeployment" => {
+            matches!(kind, "Deployment" | "Service" | "Ingress" | "CronJob")
+                || matches!(kind, "HorizontalPodAutoscaler" | "PodDisruptionBudget")
+                || (kind == "ConfigMap" && *owner == "Function")
+        }
+        _ => false,
+    })?;
     let message = format!("this {kind} is skipped, since a {owner} made it");
     Some(Problem::warning("kind", message).hint("remove it from the export"))
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use walkdir::{DirEntry, WalkDir};
 
-use crate::LoadError;
+use crate::{LoadError, kustomize};
 
 pub(crate) const STDIN: &str = "-";
 pub(crate) const MAX_FILE: usize = 32 << 20;
@@ -62,7 +62,7 @@ pub(crate) fn is_dotenv(file: &str) -> bool {
             .is_some_and(|rest| !matches!(rest, "example" | "sample" | "template"))
 }
 
-/// The project files and possible manifests in a folder and below, in the order of their names.
+/// The project files, kustomizations and possible manifests in a folder and below, in the order of their names.
 pub(crate) fn find(folder: &Path) -> Result<Vec<PathBuf>, LoadError> {
     let is_wanted = |entry: &DirEntry| {
         let name = entry.file_name();
@@ -83,6 +83,7 @@ pub(crate) fn find(folder: &Path) -> Result<Vec<PathBuf>, LoadError> {
         if path.is_dir() {
             let project =
                 PROJECT_FILES.iter().map(|name| path.join(name)).find(|file| file.is_file());
+            let project = project.or_else(|| kustomize::find_in(path));
             // A link to a folder is not entered, so there is nothing to skip.
             if project.is_some() && (entry.depth() == 0 || entry.file_type().is_dir()) {
                 entries.skip_current_dir();
@@ -103,7 +104,11 @@ pub(crate) fn is_code(path: &Path) -> bool {
     path.extension().is_some_and(|it| ["py", "js", "mjs", "cjs"].iter().any(|known| it == *known))
 }
 
-fn has_manifest_suffix(path: &Path) -> bool {
+pub(crate) fn folder_of(file: &Path) -> &Path {
+    file.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."))
+}
+
+pub(crate) fn has_manifest_suffix(path: &Path) -> bool {
     path.extension().is_some_and(|suffix| {
         ["yaml", "yml", "json"].iter().any(|known| suffix.eq_ignore_ascii_case(known))
     })

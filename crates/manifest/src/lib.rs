@@ -4,11 +4,14 @@ mod archive;
 mod diagnostic;
 mod export;
 mod files;
+mod kustomize;
 mod loader;
 mod models;
 mod node;
 mod openshift;
 mod parameter_file;
+mod relations;
+mod secrets;
 mod serverless;
 mod shape;
 mod source;
@@ -20,11 +23,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use candor_api::Served;
+use candor_api::{Problem, Served};
 
 pub use diagnostic::Diagnostic;
 pub use files::is_ignored;
 pub use models::{MODEL_LABEL, ShipError, ship_models};
+pub use openshift::route::ROUTE_ANNOTATION;
+pub use secrets::is_sensitive;
 pub use template::{Holder, Template};
 
 /// What the objects depend on, besides their files.
@@ -44,6 +49,12 @@ pub struct Options {
     pub route_domain: Option<String>,
     /// Where objects that name no namespace will go, if that is known. It is part of such a host.
     pub namespace: Option<String>,
+    /// Whether the objects are to be sent to a cluster, where more can be wrong with them.
+    pub is_for_cluster: bool,
+    /// The controller of each of the cluster's IngressClasses.
+    pub ingress_controllers: BTreeMap<String, String>,
+    /// Those of [`Loaded::absent_services`] that the cluster has.
+    pub cluster_services: Vec<serde_json::Value>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -54,6 +65,12 @@ pub struct Loaded {
     pub templates: Vec<Template>,
     /// The API groups of OpenShift, all at `v1`, whose presence on the cluster would change the result.
     pub openshift_groups: BTreeSet<&'static str>,
+    /// The namespace, if it is written, and the name of each Service that only a Route mentions.
+    pub absent_services: BTreeSet<(Option<String>, String)>,
+    /// What a Route may have given before and does not give now, with only its type and name.
+    pub superseded: Vec<serde_json::Value>,
+    /// Files and folders that the input refers to, which may lie outside of it.
+    pub dependencies: Vec<PathBuf>,
 }
 
 impl Loaded {
@@ -90,7 +107,10 @@ pub fn load(paths: &[PathBuf], options: &Options) -> Result<Loaded, LoadError> {
 
 /// Loads the same input more than once. It reads each file only once, since a pipe allows no more.
 #[derive(Default)]
-pub struct Reader(HashMap<PathBuf, Arc<[u8]>>);
+pub struct Reader {
+    files: HashMap<PathBuf, Arc<[u8]>>,
+    kustomizations: HashMap<PathBuf, Result<kustomize::Built, Problem>>,
+}
 
 impl Reader {
     pub fn load(&mut self, paths: &[PathBuf], options: &Options) -> Result<Loaded, LoadError> {
@@ -99,12 +119,16 @@ impl Reader {
         Ok(loader.finish())
     }
 
+    fn build(&mut self, file: &Path) -> Result<kustomize::Built, Problem> {
+        self.kustomizations.entry(file.to_owned()).or_insert_with(|| kustomize::build(file)).clone()
+    }
+
     fn read(&mut self, path: &Path) -> Result<Arc<[u8]>, LoadError> {
-        if let Some(bytes) = self.0.get(path) {
+        if let Some(bytes) = self.files.get(path) {
             return Ok(Arc::clone(bytes));
         }
         let bytes = files::read(path, files::MAX_FILE)
             .map_err(|cause| LoadError { path: path.to_owned(), cause })?;
-        Ok(Arc::clone(self.0.entry(path.to_owned()).or_insert(bytes.into())))
+        Ok(Arc::clone(self.files.entry(path.to_owned()).or_insert(bytes.into())))
     }
 }

@@ -1,24 +1,21 @@
 //! Takes each file to objects, and checks the objects against each other.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use candor_api::{Kind, Problem, Served, decode, is_claimed, quoted};
-use serde_json::Value;
+use candor_api::{Problem, Served, Severity, decode, is_claimed, quoted};
 
 use crate::files::{self, MAX_FILE, PROJECT_FILES};
-use crate::node::{Node, Span};
-use crate::openshift::{self, Fate, Recognised};
+use crate::node::Node;
+use crate::openshift::{self, Fate, Recognised, route};
+use crate::relations::{Identity, Relations};
 use crate::shape::{check_name, check_type, resembles_object};
 use crate::source::{self, Source};
 use crate::{
-    Diagnostic, Document, LoadError, Loaded, Options, Reader, export, models, parameter_file,
-    serverless, template, yaml,
+    Diagnostic, Document, LoadError, Loaded, Options, Reader, export, kustomize, models,
+    parameter_file, secrets, serverless, template, yaml,
 };
-
-/// Each compares a trigger's function with all that there are.
-const MAX_SUGGESTIONS: usize = 100;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Found {
@@ -27,44 +24,13 @@ enum Found {
     InFolder,
 }
 
-#[derive(PartialEq, Eq, Hash)]
-struct Identity {
-    group: String,
-    kind: String,
-    namespace: String,
-    name: String,
-}
-
-impl Identity {
-    fn of(object: &Value) -> Self {
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let group = text(&object["apiVersion"]).rsplit_once('/').unwrap_or_default().0.to_owned();
-        let metadata = &object["metadata"];
-        Self {
-            group,
-            kind: text(&object["kind"]),
-            namespace: text(&metadata["namespace"]),
-            name: text(&metadata["name"]),
-        }
-    }
-}
-
-/// A trigger's function, with the warning to give if it never turns up.
-struct Target {
-    namespace: String,
-    function: String,
-    warning: Diagnostic,
-}
-
 pub(crate) struct Loader<'a> {
     reader: &'a mut Reader,
     /// With the values of the parameter files among its parameters.
     options: Options,
     loaded: Loaded,
     files: HashSet<PathBuf>,
-    /// The file and line of each object.
-    places: HashMap<Identity, String>,
-    targets: Vec<Target>,
+    relations: Relations,
     /// They wait for their Services, which may be in a later file.
     routes: Vec<(Node, Rc<Source>)>,
     used_parameters: HashSet<String>,
@@ -83,8 +49,7 @@ impl<'a> Loader<'a> {
             options: Options { parameters, ..options.clone() },
             loaded,
             files: HashSet::new(),
-            places: HashMap::new(),
-            targets: Vec::new(),
+            relations: Relations::default(),
             routes: Vec::new(),
             used_parameters: HashSet::new(),
         })
@@ -93,7 +58,12 @@ impl<'a> Loader<'a> {
     pub(crate) fn path(&mut self, path: &Path) -> Result<(), LoadError> {
         let mut has_content = false;
         if path != files::STDIN && path.is_dir() {
-            for file in files::find(path)? {
+            let mut found = files::find(path)?;
+            if let Err(problem) = kustomize::drop_bases(&mut found) {
+                self.loaded.diagnostics.push(Diagnostic::about(path, problem));
+                return Ok(());
+            }
+            for file in found {
                 has_content |= self.file(&file, Found::InFolder)?;
             }
         } else {
@@ -114,16 +84,54 @@ impl<'a> Loader<'a> {
         if self.files.contains(&real_path) {
             return Ok(true);
         }
-        let bytes = self.reader.read(path)?;
+        if kustomize::is_kustomization(path) {
+            self.files.insert(real_path);
+            return Ok(self.kustomization(path));
+        }
         let is_project = PROJECT_FILES.iter().any(|name| path.ends_with(name));
-        let found = if is_project { Found::ByName } else { found };
+        if let Some(other) = kustomize::find_in(files::folder_of(path))
+            .filter(|_| is_project && found == Found::InFolder)
+        {
+            let problem =
+                Problem::warning("", "this kustomization is passed over for the project beside it");
+            self.loaded
+                .diagnostics
+                .push(Diagnostic::about(&other, problem.hint("name it too, to build it")));
+        }
+        let bytes = self.reader.read(path)?;
+        Ok(self.content(path, &bytes, if is_project { Found::ByName } else { found })
+            && self.files.insert(real_path))
+    }
+
+    fn kustomization(&mut self, file: &Path) -> bool {
+        self.loaded.dependencies.extend(kustomize::folders(file));
+        let about = |problem| Diagnostic::about(file, problem);
+        match self.reader.build(file) {
+            Ok(built) => {
+                self.loaded.diagnostics.extend(built.warnings.into_iter().map(about));
+                // The lines of its mistakes are those that kustomize prints, and of no file.
+                self.content(
+                    &file.with_file_name("(output of kustomize)"),
+                    &built.manifests,
+                    Found::ByName,
+                )
+            }
+            Err(problem) => {
+                self.loaded.diagnostics.push(about(problem));
+                true
+            }
+        }
+    }
+
+    fn content(&mut self, path: &Path, bytes: &[u8], found: Found) -> bool {
+        let is_project = PROJECT_FILES.iter().any(|name| path.ends_with(name));
         let (text, is_text) =
-            source::decode(&bytes).map_or_else(|text| (text, false), |text| (text, true));
+            source::decode(bytes).map_or_else(|text| (text, false), |text| (text, true));
         if found == Found::InFolder
             && !text.contains("apiVersion")
             && !(text.contains("kind") && text.contains("metadata"))
         {
-            return Ok(false);
+            return false;
         }
 
         let counts =
@@ -156,27 +164,17 @@ impl<'a> Loader<'a> {
             self.loaded.diagnostics.push(Diagnostic::about(path, problem));
         }
         self.loaded.diagnostics[before.1..]
-            .sort_by_key(|diagnostic| (diagnostic.line, diagnostic.column));
-        Ok(counts(self) != before && self.files.insert(real_path))
+            .sort_by_cached_key(|it| (it.file.clone(), it.line, it.column));
+        counts(self) != before
     }
 
     fn source(&mut self, mut source: Source, found: Found) {
-        let parsed = yaml::parse(source.text());
+        let parsed = yaml::parse(source.text(), 0);
         source.conceal_secrets(&parsed);
         let (source, mut mistakes) = (Rc::new(source), parsed.mistakes);
         for document in &parsed.documents {
             if found == Found::ByName && serverless::is_project(document) {
-                let folder =
-                    source.path.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."));
-                let mut project = serverless::Project::translate(document, folder, &self.options);
-                for object in std::mem::take(&mut project.objects) {
-                    let problems = self.object(&object, &source, project.service.clone());
-                    problems
-                        .into_iter()
-                        .for_each(|(span, problem)| project.report.adopt(span, problem));
-                }
-                self.used_parameters.extend(project.used_parameters);
-                mistakes.extend(project.report.finish(document));
+                self.project(document, &source);
             } else if found == Found::ByName || resembles_object(document) {
                 self.objects(document, &source, &mut mistakes);
             }
@@ -186,9 +184,25 @@ impl<'a> Loader<'a> {
             .extend(mistakes.into_iter().map(|(span, problem)| source.diagnose(span, problem)));
     }
 
+    fn project(&mut self, document: &Node, source: &Source) {
+        let mut project = serverless::Project::translate(document, source, &self.options);
+        for object in &project.objects {
+            for (span, problem) in
+                self.object(object, &project.report.source, project.service.clone())
+            {
+                project.report.adopt(span, problem);
+            }
+        }
+        self.used_parameters.extend(project.used_parameters);
+        self.loaded.dependencies.append(&mut project.report.dependencies);
+        self.loaded.diagnostics.extend(project.report.finish(document));
+    }
+
     fn objects(&mut self, node: &Node, source: &Rc<Source>, mistakes: &mut Vec<yaml::Mistake>) {
         match node.members() {
-            Some(items) => items.iter().for_each(|item| self.objects(item, source, mistakes)),
+            Some(items) => items
+                .iter()
+                .for_each(|item| self.objects(&node.typed_member(item), source, mistakes)),
             None if template::is_template(node) => mistakes.extend(self.template(node, source)),
             None => mistakes.extend(self.adapt(node, source)),
         }
@@ -197,19 +211,25 @@ impl<'a> Loader<'a> {
     fn template(&mut self, node: &Node, source: &Rc<Source>) -> Vec<yaml::Mistake> {
         let kept = self.options.kept_values.get(self.loaded.templates.len());
         let mut processed = template::process(node, &self.options.parameters, kept);
-        self.loaded.templates.push(processed.template);
-        self.used_parameters.extend(processed.parameters);
+        self.loaded.templates.push(std::mem::take(&mut processed.template));
+        self.used_parameters.extend(processed.parameters.drain(..));
         for object in &processed.objects {
             let mistakes = self.adapt(object, source).into_iter();
             processed.mistakes.extend(mistakes.map(|it| template::explain(it, source.text())));
         }
-        processed.mistakes
+        processed.into_mistakes()
     }
 
     /// Takes in an object, or what stands for it on a cluster other than OpenShift.
     fn adapt(&mut self, node: &Node, source: &Rc<Source>) -> Vec<yaml::Mistake> {
         if let Some(problem) = export::left_to_its_owner(node).or_else(|| openshift::misspelt(node))
         {
+            return vec![node.place(problem)];
+        }
+        if let Some((group, problem)) = openshift::unguarded_ingress(node)
+            && self.lacks(group)
+        {
+            self.loaded.superseded.push(node.to_json());
             return vec![node.place(problem)];
         }
         let idle = openshift::idle_annotations(node).filter(|(group, _)| self.lacks(group));
@@ -253,24 +273,14 @@ impl<'a> Loader<'a> {
             let decoded = decode(&value);
             (decoded.object, decoded.value, decoded.problems)
         } else {
-            let problems = check_name(&value).into_iter().collect();
+            let problems = check_name(&value).into_iter().chain(secrets::check(&value)).collect();
             (None, value, problems)
         };
 
-        let identity = Identity::of(&value);
-        if let Some(Served::HttpTrigger(_) | Served::CronJobTrigger(_)) = served {
-            let function = value["spec"]["function-name"].as_str().unwrap_or_default().to_owned();
-            let message = format!("the Function {} is not in the input", quoted(&function));
-            let (span, problem) = place(Problem::warning("spec.function-name", message).hint(
-                "add its manifest, unless it is in the trigger's namespace on the cluster already",
-            ));
-            let warning = source.diagnose(span, problem);
-            self.targets.push(Target { namespace: identity.namespace.clone(), function, warning });
-        }
         if let Some(Served::SeldonDeployment(model)) = &served {
             problems.extend(models::check_files(model, &source.path));
         }
-        problems.extend(self.register(identity, source, node.span));
+        problems.extend(self.relations.add(&value, served.as_ref(), node, source).err());
         self.loaded.documents.push(Document {
             value,
             served,
@@ -280,38 +290,38 @@ impl<'a> Loader<'a> {
         problems.into_iter().map(place).collect()
     }
 
-    fn register(&mut self, identity: Identity, source: &Source, span: Span) -> Option<Problem> {
-        if let Some(first) = self.places.get(&identity) {
-            let message =
-                format!("the {} {} is defined twice", identity.kind, quoted(&identity.name));
-            return Some(
-                Problem::error("metadata.name", message)
-                    .hint(format!("rename or remove one; the other is at {first}")),
-            );
-        }
-        if !identity.name.is_empty() {
-            self.places
-                .insert(identity, format!("{}:{}", source.path.display(), source.line_of(span)));
-        }
-        None
-    }
-
     pub(crate) fn finish(mut self) -> Loaded {
         self.translate_routes();
         self.check_parameters();
-        self.check_targets();
+        self.loaded.superseded.retain(|object| !self.relations.has(object));
+        self.loaded.diagnostics.extend(self.relations.absent_functions());
+        for mut collision in self.relations.collisions(self.options.namespace.as_deref()) {
+            if !self.options.is_for_cluster {
+                collision.problem.severity = Severity::Warning;
+            }
+            self.loaded.diagnostics.push(collision);
+        }
         self.loaded
     }
 
     fn translate_routes(&mut self) {
-        let services = openshift::route::Services::among(&self.loaded.documents);
-        for (route, source) in std::mem::take(&mut self.routes) {
-            let (objects, problems) = openshift::route::translate(&route, &services, &self.options);
-            let mut mistakes: Vec<_> = problems.into_iter().map(|it| route.place(it)).collect();
-            mistakes.extend(objects.iter().flat_map(|object| self.object(object, &source, None)));
+        let written = self.loaded.documents.iter().map(|document| &document.value);
+        let services = route::Services::among(self.options.cluster_services.iter().chain(written));
+        let mut sticky = HashSet::new();
+        for (node, source) in std::mem::take(&mut self.routes) {
+            let translated = route::translate(&node, &services, &self.options);
+            let mut mistakes: Vec<_> =
+                translated.problems.into_iter().map(|it| node.place(it)).collect();
+            for object in &translated.objects {
+                mistakes.extend(self.object(&node.derive_json(object), &source, None));
+            }
+            self.loaded.superseded.extend(translated.possible);
+            self.loaded.absent_services.extend(translated.absent_service);
+            sticky.extend(translated.sticky_service);
             let diagnose = |(span, problem)| source.diagnose(span, problem);
             self.loaded.diagnostics.extend(mistakes.into_iter().map(diagnose));
         }
+        self.loaded.documents.iter_mut().for_each(|it| route::make_sticky(&mut it.value, &sticky));
     }
 
     /// A misspelt parameter would otherwise leave a default in force without a word.
@@ -324,35 +334,6 @@ impl<'a> Loader<'a> {
                     .hint("a Template declares it under `parameters`, and a serverless.yml reads it as `${opt:KEY}`")
                     .suggest(key, self.used_parameters.iter().map(String::as_str));
             self.loaded.diagnostics.push(Diagnostic::about(&first.origin, problem));
-        }
-    }
-
-    fn check_targets(&mut self) {
-        let function = Kind::Function.names();
-        let mut namespaces = HashMap::<&str, HashSet<&str>>::new();
-        for known in self
-            .places
-            .keys()
-            .filter(|known| known.group == function.group && known.kind == function.kind)
-        {
-            namespaces.entry(&known.name).or_default().insert(&known.namespace);
-        }
-        let mut suggestions = 0..MAX_SUGGESTIONS;
-        for target in self.targets.drain(..) {
-            // A namespace that is not written may turn out to be any.
-            let is_near = |found: &HashSet<&str>| {
-                target.namespace.is_empty()
-                    || found.contains("")
-                    || found.contains(&*target.namespace)
-            };
-            if !namespaces.get(&*target.function).is_some_and(is_near) {
-                let others = namespaces.keys().copied().filter(|name| *name != target.function);
-                let problem = match suggestions.next() {
-                    Some(_) => target.warning.problem.suggest(&target.function, others),
-                    None => target.warning.problem,
-                };
-                self.loaded.diagnostics.push(Diagnostic { problem, ..target.warning });
-            }
         }
     }
 }

@@ -1,5 +1,7 @@
 //! A YAML tree that remembers where each value was written, and how.
 
+use std::borrow::Cow;
+
 use candor_api::{FieldPath, Problem, Step, quoted};
 use indexmap::IndexMap;
 use serde_json::{Number, Value};
@@ -53,7 +55,25 @@ impl Node {
     /// The items of a list, or of an object such as a `List`.
     pub(crate) fn members(&self) -> Option<&[Self]> {
         let is_list = self.text_of("kind").is_some_and(|kind| kind.ends_with("List"));
-        self.get("items").filter(|_| is_list).unwrap_or(self).list()
+        match self.map().filter(|_| is_list).and_then(|entries| entries.get("items")) {
+            Some(items) if items.is_null() => Some(&[]),
+            items => items.unwrap_or(self).list(),
+        }
+    }
+
+    /// An item with the type that its list implies: the API server leaves it out in a `ServiceList`.
+    pub(crate) fn typed_member<'a>(&self, item: &'a Self) -> Cow<'a, Self> {
+        let kind = self.text_of("kind").and_then(|kind| kind.strip_suffix("List"));
+        let mut item = Cow::Borrowed(item);
+        if let Some((kind, version)) =
+            kind.filter(|kind| !kind.is_empty()).zip(self.get("apiVersion"))
+            && item.get("kind").or(item.get("apiVersion")).is_none()
+        {
+            let kind = item.derive_text(kind);
+            item.to_mut().set("kind", kind);
+            item.to_mut().set("apiVersion", version.clone());
+        }
+        item
     }
 
     pub(crate) fn map(&self) -> Option<&IndexMap<String, Self>> {

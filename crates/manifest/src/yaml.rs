@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use candor_api::{FieldPath, Problem, Step, quoted};
 use granit_parser::{ErrorKind, Event, Marker, Parser, ScalarStyle, ScanError, StrInput, Tag};
 use indexmap::IndexMap;
+use serde::de::IgnoredAny;
 
 use crate::node::{Data, Node, Span};
 
@@ -23,30 +24,53 @@ pub(crate) struct Parsed {
     pub(crate) mistakes: Vec<Mistake>,
     /// Where the text that a syntax error left unread starts.
     pub(crate) unread: Option<usize>,
+    /// The values that a repeated key took out of the documents.
+    pub(crate) replaced: Vec<Span>,
 }
 
-pub(crate) fn parse(text: &str) -> Parsed {
-    let mut options = granit_parser::Options::default();
-    // A file's last newline is then in a last block scalar only if it was written, as for kubectl.
-    options.block_scalar_eof_without_line_feed = true;
-    let mut reader = Reader {
-        parser: Parser::new_from_str_with_options(text, options),
-        text,
-        anchors: HashMap::new(),
-        path: Vec::new(),
-        expansion: 0,
-        parsed: Parsed::default(),
-    };
-    if let Err(mistake) = reader.documents() {
-        reader.parsed.unread = Some(reader.parsed.documents.last().map_or(0, |last| last.span.end));
-        reader.parsed.mistakes.push(mistake);
+/// Spans count from `origin`.
+pub(crate) fn parse(mut text: &str, origin: usize) -> Parsed {
+    let (end, mut parsed, mut expansion) = (origin + text.len(), Parsed::default(), 0);
+    while !text.is_empty() {
+        let mut options = granit_parser::Options::default();
+        // A file's last newline is then in a last block scalar only if it was written, as for kubectl.
+        options.block_scalar_eof_without_line_feed = true;
+        let (piece, rest) = split_json(text).unwrap_or((text, ""));
+        let mut reader = Reader {
+            parser: Parser::new_from_str_with_options(piece, options),
+            text: piece,
+            origin: end - text.len(),
+            anchors: HashMap::new(),
+            path: Vec::new(),
+            expansion,
+            parsed,
+        };
+        let outcome = reader.documents();
+        (parsed, expansion, text) = (reader.parsed, reader.expansion, rest);
+        if let Err(mistake) = outcome {
+            parsed.unread = Some(parsed.documents.last().map_or(origin, |last| last.span.end));
+            parsed.mistakes.push(mistake);
+            break;
+        }
     }
-    reader.parsed
+    parsed
+}
+
+/// Splits after a JSON object that more follows with no `---`, as in what jq prints.
+fn split_json(text: &str) -> Option<(&str, &str)> {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    values.next()?.ok()?;
+    let (first, rest) = text.split_at(values.byte_offset());
+    let rest = rest.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
+    let is_whole = first.ends_with('}') || first.trim() == "null";
+    (is_whole && rest.starts_with(|c: char| c == '{' || c.is_ascii_alphabetic()))
+        .then_some((first, rest))
 }
 
 struct Reader<'a> {
     parser: Parser<'a, StrInput<'a>>,
     text: &'a str,
+    origin: usize,
     anchors: HashMap<usize, Node>,
     path: Vec<Step>,
     expansion: usize,
@@ -81,7 +105,7 @@ impl<'a> Reader<'a> {
     }
 
     fn offset(&self, marker: &Marker) -> usize {
-        marker.byte_offset().unwrap_or(self.text.len())
+        self.origin + marker.byte_offset().unwrap_or(self.text.len())
     }
 
     /// The next value, or None at the end of the collection around it.
@@ -89,7 +113,11 @@ impl<'a> Reader<'a> {
         let (event, mut span) = self.next()?;
         self.afford(span, 0, 0)?;
         let (anchor, is_string) = (event.anchor_id(), self.is_tagged_string(event.tag(), span));
+        let is_typed = event.tag().is_some_and(|tag| {
+            ["int", "float", "bool"].iter().any(|name| tag.is_yaml_core_schema_tag(name))
+        });
         let data = match event {
+            Event::Scalar { value, .. } if is_typed => Data::Plain(value.into_owned()),
             Event::Scalar { value, style: ScalarStyle::Plain { .. }, .. } if !is_string => {
                 Data::Plain(value.into_owned())
             }
@@ -168,6 +196,7 @@ impl<'a> Reader<'a> {
 
     fn entries(&mut self, span: &mut Span) -> Result<IndexMap<String, Node>, Mistake> {
         let (mut entries, mut merged) = (IndexMap::new(), Vec::new());
+        let mut repeated_heads = 0;
         while let Some(key) = self.child(Step::Key("?".to_owned()))? {
             let Some(name) = key.text() else {
                 let hint = "if this is a template such as `{{ name }}`, render it first, or put it in quotes";
@@ -182,24 +211,46 @@ impl<'a> Reader<'a> {
             span.end = span.end.max(value.span.end);
             let place = value.span;
             if matches!(key.data, Data::Plain(_)) && name == "<<" {
+                self.check_merge_order(&value, &entries);
                 merged.push(value);
-            } else if entries.insert(name.to_owned(), value).is_some() {
-                let hint = if self.path.is_empty() {
-                    "keep one, or put a `---` line between objects"
+            } else if let Some(earlier) = entries.insert(name.to_owned(), value) {
+                self.parsed.replaced.push(earlier.span);
+                let is_head = self.path.is_empty() && matches!(name, "kind" | "metadata");
+                repeated_heads += usize::from(is_head);
+                let (path, key) = (self.here().key(name), quoted(name));
+                let problem = if is_head && repeated_heads > 1 {
+                    // Letting the last value win would lose a whole object.
+                    Problem::error(path, "two objects are written as one")
+                        .hint("put a `---` line between them")
                 } else {
-                    "keep one of them"
+                    Problem::warning(path, format!("the key {key} is written twice"))
+                        .hint("keep one: the last wins, as it does for kubectl")
                 };
-                let problem = Problem::error(
-                    self.here().key(name),
-                    format!("the key {} is written twice", quoted(name)),
-                );
-                self.parsed.mistakes.push((place, problem.hint(hint)));
+                self.parsed.mistakes.push((place, problem));
             }
         }
-        for merge in merged {
+        // Of a repeated `<<` too, the last wins.
+        for merge in merged.into_iter().rev() {
             self.merge(merge, &mut entries);
         }
         Ok(entries)
+    }
+
+    /// kubectl lets `<<` overwrite the keys above it, against YAML's rule and their author's wish.
+    fn check_merge_order(&mut self, from: &Node, above: &IndexMap<String, Node>) {
+        let mut merged = from.entries().chain(from.items().iter().flat_map(Node::entries));
+        let differs = |(key, value): &(&str, &Node)| {
+            above.get(*key).is_some_and(|own| own.to_json() != value.to_json())
+        };
+        if let Some((key, _)) = merged.find(differs) {
+            let message = format!(
+                "{} keeps its own value, where kubectl would take that of `<<`",
+                quoted(key)
+            );
+            let problem = Problem::warning(self.here().key(key), message)
+                .hint("move `<<` to the top of the map");
+            self.parsed.mistakes.push((from.span, problem));
+        }
     }
 
     fn merge(&mut self, from: Node, into: &mut IndexMap<String, Node>) {
@@ -254,6 +305,7 @@ fn syntax(error: &ScanError, text: &str) -> Problem {
         UnknownAnchor | MissingAnchorOrAliasName => {
             "put a value that starts with `*` or `&`, such as a schedule, in quotes"
         }
+        _ if error.info().starts_with("comments must") => "put a space before the `#`",
         UnknownQuotedScalarEscape => {
             "put text with backslashes in single quotes, or double each backslash"
         }

@@ -1,10 +1,11 @@
 //! `candor check`: finds the mistakes in manifests, without a cluster.
 
-use candor_manifest::{Loaded, ship_models};
+use candor_api::{Problem, Served};
+use candor_manifest::{Diagnostic, Loaded, ship_models};
 use serde_json::json;
 
 use crate::failure::Failure;
-use crate::input::Input;
+use crate::input::{Input, report};
 use crate::output;
 
 #[derive(clap::Args)]
@@ -34,16 +35,37 @@ enum Format {
 
 impl Check {
     pub(crate) fn run(self) -> Result<(), Failure> {
+        let input = self.input.for_cluster();
         match self.output {
-            None => output::result(summary(&self.input.load()?)),
-            Some(Format::Yaml) => output::data(yaml(self.input.load()?)?),
+            None => {
+                let mut loaded = input.read()?;
+                check_models(&mut loaded);
+                output::result(summary(&report(loaded)?))
+            }
+            Some(Format::Yaml) => output::data(yaml(input.load()?)?),
             Some(Format::Json) => {
-                let loaded = self.input.read()?;
+                let mut loaded = input.read()?;
+                check_models(&mut loaded);
                 let report =
                     json!({"valid": !loaded.has_errors(), "diagnostics": loaded.diagnostics});
                 output::data(format!("{report:#}\n"))?;
                 if loaded.has_errors() { Err(Failure::REPORTED) } else { Ok(()) }
             }
+        }
+    }
+}
+
+/// A local model may be too large for `deploy`, and still serve under `run`.
+fn check_models(loaded: &mut Loaded) {
+    let models =
+        loaded.documents.iter().filter(|it| matches!(it.served, Some(Served::SeldonDeployment(_))));
+    for model in models {
+        if let Err(error) = ship_models(vec![model.clone()]) {
+            let error = error.to_string();
+            let (message, hint) = error.split_once("\n  hint: ").unzip();
+            let problem = Problem::warning("", message.unwrap_or(&error));
+            let problem = Problem { hint: hint.map(str::to_owned), ..problem };
+            loaded.diagnostics.push(Diagnostic::about(&model.origin, problem));
         }
     }
 }

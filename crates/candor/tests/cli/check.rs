@@ -10,15 +10,20 @@ const CONTAINERS_AS_MAP: &str =
 
 /// Checks `input.yaml`, and returns the exit code, stdout and stderr.
 fn check(input: &str, arguments: &[&str]) -> (i32, String, String) {
+    check_file("input.yaml", input, arguments)
+}
+
+fn check_file(name: &str, input: &str, arguments: &[&str]) -> (i32, String, String) {
     let home = tempfile::tempdir().unwrap();
-    fs::write(home.path().join("input.yaml"), input).unwrap();
+    fs::write(home.path().join(name), input).unwrap();
     fs::write(home.path().join("app.py"), "").unwrap();
     let output = Command::new(env!("CARGO_BIN_EXE_candor"))
         .arg("check")
         .args(arguments)
         .current_dir(home.path())
         .env_clear()
-        .stdin(fs::File::open(home.path().join("input.yaml")).unwrap())
+        .env("PATH", home.path())
+        .stdin(fs::File::open(home.path().join(name)).unwrap())
         .output()
         .unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
@@ -90,4 +95,21 @@ fn an_unreadable_path_is_not_the_manifests_fault() {
     let (code, _, stderr) = check("", &["absent.yaml"]);
     assert_eq!(code, 2);
     assert!(stderr.starts_with("error: cannot read absent.yaml: "), "{stderr}");
+}
+
+#[test]
+fn a_collision_with_a_child_fails_the_check() {
+    let input = "{apiVersion: v1, kind: ConfigMap, metadata: {name: f}}\n---\n\
+        {apiVersion: kubeless.io/v1beta1, kind: Function, metadata: {name: f}, spec: {runtime: python3, handler: a.b, function: c}}";
+    let (code, _, stderr) = check(input, &["input.yaml"]);
+    assert!(code == 1 && stderr.contains("collides with the one at input.yaml:1"), "{stderr}");
+}
+
+#[test]
+fn a_kustomization_is_never_passed_over() {
+    let (code, _, stderr) = check_file("kustomization.yaml", "resources: []", &["."]);
+    assert!(code == 1 && stderr.contains("needs kustomize or kubectl"), "{stderr}");
+    let fluxs =
+        "{apiVersion: kustomize.toolkit.fluxcd.io/v1, kind: Kustomization, metadata: {name: a}}";
+    assert_eq!(check_file("kustomization.yaml", fluxs, &["."]).0, 0);
 }

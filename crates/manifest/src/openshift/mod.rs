@@ -1,7 +1,9 @@
 //! OpenShift's own kinds, on a cluster that lacks them.
 
+mod allow_list;
 pub(crate) mod rbac;
 pub(crate) mod route;
+mod route_check;
 
 use std::borrow::Cow;
 
@@ -64,7 +66,17 @@ const KINDS: [(&str, &[&str], Fate); 12] = [
 ];
 
 /// Annotations on ordinary objects, the group of the controller that acts on each, and a way round.
-const ANNOTATIONS: [(&str, &str, &str); 4] = [
+const ANNOTATIONS: [(&str, &str, &str); 6] = [
+    (
+        "route.openshift.io/termination",
+        "route.openshift.io",
+        "write `spec.tls`, and your ingress controller's annotations",
+    ),
+    (
+        "alpha.image.policy.openshift.io/resolve-names",
+        "build.openshift.io",
+        "name the image in full, with its registry",
+    ),
     ("service.alpha.openshift.io/serving-cert-secret-name", "operator.openshift.io", MAKE_SECRET),
     ("service.beta.openshift.io/serving-cert-secret-name", "operator.openshift.io", MAKE_SECRET),
     (
@@ -114,6 +126,19 @@ pub(crate) fn skipped(object: &Node, hint: &str) -> Problem {
     let kind = object.text_of("kind").unwrap_or_default();
     Problem::warning("kind", format!("this {kind} is skipped: only OpenShift has the kind"))
         .hint(hint)
+}
+
+/// OpenShift's router honours its allow-list on an Ingress too. Any other would let everyone in.
+pub(crate) fn unguarded_ingress(object: &Node) -> Option<(&'static str, Problem)> {
+    let metadata = object.get("metadata").filter(|_| object.text_of("kind") == Some("Ingress"))?;
+    let key = allow_list::key_in(&metadata.get("annotations")?.to_json())?;
+    let path = FieldPath::from("metadata.annotations").key(key);
+    let problem =
+        Problem::warning(path, "this Ingress is skipped: only OpenShift enforces its allow-list");
+    Some((
+        "route.openshift.io",
+        problem.hint("write your ingress controller's annotation in place of this one"),
+    ))
 }
 
 /// A warning for each annotation that needs OpenShift, with the group that would show it is there.

@@ -1,30 +1,21 @@
 //! A Route to an Ingress. One that would be more open than it was written is skipped instead.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use candor_api::{FieldPath, Problem, quoted};
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-use super::idle_annotation;
+use super::allow_list::{self, AllowList};
+use super::{idle_annotation, route_check};
+use crate::Options;
 use crate::node::Node;
-use crate::{Document, Options};
 
-const KEYS: [&str; 9] = [
-    "host",
-    "subdomain",
-    "path",
-    "to",
-    "alternateBackends",
-    "port",
-    "tls",
-    "wildcardPolicy",
-    "httpHeaders",
-];
+/// On each object that a Route gives: the Route's name.
+pub const ROUTE_ANNOTATION: &str = "candor.run/route";
+const NO_COOKIES: &str = "haproxy.router.openshift.io/disable_cookies";
 const HOST: &str = "spec.host";
 const HOST_GENERATED: &str = "openshift.io/host.generated";
-const ALLOW_LISTS: [&str; 2] =
-    ["haproxy.router.openshift.io/ip_whitelist", "haproxy.router.openshift.io/ip_allowlist"];
 const OWN_INGRESS: &str = "write an Ingress with your ingress controller's annotation for that";
 const OWN_DOMAIN: &str = "pass `--route-domain` with a domain that leads to your ingress controller, or write `spec.host`";
 const DEFAULT_WEIGHT: i64 = 100;
@@ -32,13 +23,13 @@ const DEFAULT_WEIGHT: i64 = 100;
 const DEFAULT_DOMAIN: &str = "localhost";
 const LONGEST_LABEL: usize = 63;
 
-/// The ports of the Services in the input, by name and then by namespace.
+/// The ports of the known Services, by name and then by namespace.
 pub(crate) struct Services(HashMap<String, IndexMap<String, Value>>);
 
 impl Services {
-    pub(crate) fn among(documents: &[Document]) -> Self {
+    pub(crate) fn among<'a>(objects: impl Iterator<Item = &'a Value>) -> Self {
         let mut all = HashMap::<_, IndexMap<_, _>>::new();
-        for service in documents.iter().map(|it| &it.value).filter(|it| it["kind"] == "Service") {
+        for service in objects.filter(|it| it["kind"] == "Service") {
             let [name, namespace] = ["name", "namespace"]
                 .map(|key| service["metadata"][key].as_str().unwrap_or_default().to_owned());
             all.entry(name).or_default().insert(namespace, service["spec"]["ports"].clone());
@@ -56,96 +47,130 @@ impl Services {
     }
 }
 
-/// The Ingress, and a Secret if the Route holds a key.
-pub(crate) fn translate(
-    node: &Node,
-    services: &Services,
-    options: &Options,
-) -> (Vec<Node>, Vec<Problem>) {
+/// The namespace, if it is written, and the name.
+type ServiceName = (Option<String>, String);
+
+#[derive(Default)]
+pub(crate) struct Translated {
+    /// The Ingress, a Secret if the Route holds a key, and a Middleware if Traefik needs one.
+    pub(crate) objects: Vec<Value>,
+    /// All three, without their content, whether or not the Route gives them now.
+    pub(crate) possible: Vec<Value>,
+    pub(crate) absent_service: Option<ServiceName>,
+    pub(crate) sticky_service: Option<ServiceName>,
+    pub(crate) problems: Vec<Problem>,
+}
+
+pub(crate) fn translate(node: &Node, services: &Services, options: &Options) -> Translated {
     let mut json = node.to_json();
     crate::export::drop_server_fields(&mut json);
-    let mut route = Route { json: &json, options, warnings: Vec::new() };
+    let mut route = Route { json: &json, options, result: Translated::default() };
     match route.objects(services) {
         Ok(objects) => {
-            let unknown = node.get("spec").map(|spec| spec.unknown_keys(&"spec".into(), &KEYS));
-            route.warnings.extend(unknown.unwrap_or_default());
-            (objects.iter().map(|object| node.derive_json(object)).collect(), route.warnings)
+            route.result.problems.extend(route_check::fields(node, &json));
+            Translated { objects, ..route.result }
         }
-        Err(problem) => (Vec::new(), vec![problem]),
+        Err(problem) => Translated { problems: vec![problem], ..route.result },
+    }
+}
+
+/// OpenShift's router keeps a caller with one pod by a cookie. Traefik reads that wish on the Service.
+pub(crate) fn make_sticky(object: &mut Value, services: &HashSet<ServiceName>) {
+    let text = |key| route_check::text(object, key).map(str::to_owned);
+    let Some(name) = text("metadata.name").filter(|_| object["kind"] == "Service") else { return };
+    if !services.contains(&(text("metadata.namespace"), name)) {
+        return;
+    }
+    let annotations = &mut object["metadata"]["annotations"];
+    if annotations.is_null() || annotations.is_object() {
+        set_default(annotations, "traefik.ingress.kubernetes.io/service.sticky.cookie", "true");
+    }
+}
+
+fn set_default(annotations: &mut Value, key: &str, value: &str) {
+    if annotations[key].is_null() {
+        annotations[key] = value.into();
     }
 }
 
 struct Route<'a> {
     json: &'a Value,
     options: &'a Options,
-    warnings: Vec<Problem>,
+    result: Translated,
 }
 
 impl<'a> Route<'a> {
     fn at(&self, dotted: &str) -> &'a Value {
-        dotted.split('.').fold(self.json, |value, key| &value[key])
+        route_check::at(self.json, dotted)
     }
 
-    /// Templates write an empty string for what is not set.
     fn text(&self, dotted: &str) -> Option<&'a str> {
-        self.at(dotted).as_str().filter(|text| !text.is_empty())
+        route_check::text(self.json, dotted)
     }
 
     fn warn(&mut self, path: &str, message: &str, hint: &str) {
-        self.warnings.push(Problem::warning(path, message).hint(hint));
+        self.result.problems.push(Problem::warning(path, message).hint(hint));
     }
 
     fn objects(&mut self, services: &Services) -> Result<Vec<Value>, Problem> {
         let name = self.text("metadata.name").ok_or_else(|| {
             Problem::error("metadata.name", "the Route has no name").hint("set `metadata.name`")
         })?;
-        self.check_types()?;
-        self.check_reach()?;
+        route_check::types(self.json)?;
+        let possible = [
+            ("networking.k8s.io/v1", "Ingress", ""),
+            ("v1", "Secret", "-route-tls"),
+            ("traefik.io/v1alpha1", "Middleware", "-route-allow-list"),
+        ];
+        let possible =
+            possible.map(|(version, kind, suffix)| self.blank(version, kind, name, suffix));
+        self.result.possible = possible.to_vec();
+        let [mut ingress, secret, middleware] = possible;
+
+        self.check_termination()?;
+        let allow_list = AllowList::read(self.at("metadata.annotations"), self.options)?;
         let service = self.service()?;
         let backend = json!({"service": {"name": service, "port": self.port(service, services)?}});
         let path = self.text("spec.path").unwrap_or("/");
         let paths = json!([{"path": path, "pathType": "Prefix", "backend": backend}]);
         let host = self.host(name);
-        let mut ingress = json!({
-            "apiVersion": "networking.k8s.io/v1",
-            "kind": "Ingress",
-            "metadata": self.metadata(),
-            "spec": {"rules": [{"host": host, "http": {"paths": paths}}]},
-        });
+        ingress["metadata"] = self.metadata(name, service);
+        ingress["spec"] = json!({"rules": [{"host": host, "http": {"paths": paths}}]});
         if !self.at("spec.httpHeaders").is_null() {
             self.warn("spec.httpHeaders", "an Ingress cannot change headers", OWN_INGRESS);
         }
-        if self.at("spec.tls").is_null() {
-            return Ok(vec![ingress]);
+        let secret = self.secret(secret)?;
+        if !self.at("spec.tls").is_null() {
+            let own = secret.as_ref().and_then(|secret| secret["metadata"]["name"].as_str());
+            self.secure(
+                &mut ingress,
+                &host,
+                own.or(self.text("spec.tls.externalCertificate.name")),
+            );
         }
-        let secret = self.secret(name)?;
-        let own = secret.as_ref().and_then(|secret| secret["metadata"]["name"].as_str());
-        self.secure(&mut ingress, &host, own.or(self.text("spec.tls.externalCertificate.name")));
-        Ok([ingress].into_iter().chain(secret).collect())
+        let namespace = self.text("metadata.namespace").or(self.options.namespace.as_deref());
+        let middleware = allow_list
+            .and_then(|it| it.enforce(&mut ingress, middleware, namespace.unwrap_or_default()));
+        Ok([ingress].into_iter().chain(secret).chain(middleware).collect())
     }
 
-    fn check_types(&self) -> Result<(), Problem> {
-        let texts = [HOST, "spec.subdomain", "spec.path"]
-            .map(|at| (at, self.at(at).is_string(), "a string"));
-        let maps = ["metadata.annotations", "spec.port", "spec.tls"];
-        let maps = maps.map(|at| (at, self.at(at).is_object(), "a map"));
-        match texts.into_iter().chain(maps).find(|(at, fits, _)| !fits && !self.at(at).is_null()) {
-            Some((at, _, wanted)) => Err(Problem::error(at, format!("`{at}` must be {wanted}"))
-                .hint("compare it with a Route that `oc get route -o yaml` prints")),
-            None => Ok(()),
+    fn blank(&self, version: &str, kind: &str, route: &str, suffix: &str) -> Value {
+        let mut metadata =
+            json!({"name": format!("{route}{suffix}"), "annotations": {ROUTE_ANNOTATION: route}});
+        for key in ["namespace", "labels"] {
+            if let Some(value) = self.at("metadata").get(key) {
+                metadata[key] = value.clone();
+            }
         }
+        json!({"apiVersion": version, "kind": kind, "metadata": metadata})
     }
 
-    /// Finds what an Ingress cannot do, and must not leave out.
-    fn check_reach(&self) -> Result<(), Problem> {
+    fn service_name(&self, service: &str) -> ServiceName {
+        (self.text("metadata.namespace").map(str::to_owned), service.to_owned())
+    }
+
+    fn check_termination(&self) -> Result<(), Problem> {
         const TERMINATION: &str = "spec.tls.termination";
-        let annotations = self.at("metadata.annotations");
-        if let Some(key) =
-            ALLOW_LISTS.iter().find(|key| annotations.get(key).is_some_and(|it| it != ""))
-        {
-            let path = FieldPath::from("metadata.annotations").key(key);
-            return Err(skipped(path, "an Ingress cannot limit who calls").hint(OWN_INGRESS));
-        }
         match self.text(TERMINATION).map(str::to_ascii_lowercase).as_deref() {
             None | Some("edge") => Ok(()),
             Some("passthrough") => Err(skipped(TERMINATION, "an Ingress cannot pass TLS through")
@@ -185,8 +210,9 @@ impl<'a> Route<'a> {
         if let Some(name) = self.text(PATH).filter(|_| number.is_none()) {
             return Ok(json!({"name": name}));
         }
-        let mut ports = services.ports(service, self.text("metadata.namespace")).iter();
-        let found = ports.find(|port| {
+        let ports = services.ports(service, self.text("metadata.namespace"));
+        self.result.absent_service = ports.is_empty().then(|| self.service_name(service));
+        let found = ports.iter().find(|port| {
             let target = port.get("targetPort").unwrap_or(&port["port"]);
             let is_tcp = port["protocol"].as_str().is_none_or(|protocol| protocol == "TCP");
             is_tcp && number.is_none_or(|number| *target == number)
@@ -246,20 +272,28 @@ impl<'a> Route<'a> {
         host
     }
 
-    /// Without the annotations of OpenShift's router.
-    fn metadata(&mut self) -> Value {
+    /// With the annotations of OpenShift's router replaced.
+    fn metadata(&mut self, name: &str, service: &str) -> Value {
         let mut metadata = self.at("metadata").clone();
-        if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
+        let annotations = &mut metadata["annotations"];
+        annotations[ROUTE_ANNOTATION] = name.into();
+        if !annotations[NO_COOKIES].as_str().is_some_and(|it| it.eq_ignore_ascii_case("true")) {
+            set_default(annotations, "nginx.ingress.kubernetes.io/affinity", "cookie");
+            set_default(annotations, "nginx.ingress.kubernetes.io/affinity-mode", "persistent");
+            self.result.sticky_service = Some(self.service_name(service));
+        }
+        if let Value::Object(annotations) = annotations {
             annotations.retain(|key, _| {
                 let is_routers = key.contains("router.openshift.io/");
-                self.warnings.extend(is_routers.then(|| idle_annotation(key, OWN_INGRESS)));
+                let is_idle = is_routers && key != NO_COOKIES && !allow_list::is_key(key);
+                self.result.problems.extend(is_idle.then(|| idle_annotation(key, OWN_INGRESS)));
                 !is_routers && key != HOST_GENERATED
             });
         }
         metadata
     }
 
-    fn secret(&self, route: &str) -> Result<Option<Value>, Problem> {
+    fn secret(&self, mut secret: Value) -> Result<Option<Value>, Problem> {
         let (certificate, key) =
             match (self.text("spec.tls.certificate"), self.text("spec.tls.key")) {
                 (Some(certificate), Some(key)) => (certificate, key),
@@ -271,19 +305,9 @@ impl<'a> Route<'a> {
             };
         let chain = [certificate].into_iter().chain(self.text("spec.tls.caCertificate"));
         let chain: String = chain.flat_map(|pem| [pem.trim_end(), "\n"]).collect();
-        let mut metadata = json!({"name": format!("{route}-route-tls")});
-        for key in ["namespace", "labels"] {
-            if let Some(value) = self.at("metadata").get(key) {
-                metadata[key] = value.clone();
-            }
-        }
-        Ok(Some(json!({
-            "apiVersion": "v1",
-            "kind": "Secret",
-            "metadata": metadata,
-            "type": "kubernetes.io/tls",
-            "stringData": {"tls.crt": chain, "tls.key": key},
-        })))
+        secret["type"] = "kubernetes.io/tls".into();
+        secret["stringData"] = json!({"tls.crt": chain, "tls.key": key});
+        Ok(Some(secret))
     }
 
     fn secure(&mut self, ingress: &mut Value, host: &str, secret: Option<&str>) {
@@ -301,14 +325,20 @@ impl<'a> Route<'a> {
         } else {
             annotations["nginx.ingress.kubernetes.io/force-ssl-redirect"] = "true".into();
             annotations["traefik.ingress.kubernetes.io/router.tls"] = "true".into();
+            annotations["konghq.com/protocols"] = "https".into();
+            // Contour reads both of these, and Google's controller the second.
+            annotations["ingress.kubernetes.io/force-ssl-redirect"] = "true".into();
+            if policy != Some("Redirect") {
+                annotations["kubernetes.io/ingress.allow-http"] = "false".into();
+            }
         }
         if policy == Some("Redirect") {
-            let message = "of the ingress controllers, only nginx is told to redirect plain HTTP";
+            let message = "of the ingress controllers, only nginx and Contour are told to redirect plain HTTP";
             self.warn(POLICY, message, "with another, set the redirect in its own configuration");
         }
     }
 }
 
-fn skipped(path: impl Into<FieldPath>, reason: &str) -> Problem {
+pub(super) fn skipped(path: impl Into<FieldPath>, reason: &str) -> Problem {
     Problem::warning(path, format!("this Route is skipped: {reason}"))
 }

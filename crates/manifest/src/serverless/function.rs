@@ -1,10 +1,12 @@
 //! One entry of `functions` as a Function object.
 
+use std::path::Path;
+
 use candor_api::{Kind, Language, Runtime, quoted};
 
 use super::package::{Package, Packager};
 use super::{Report, error, object, warning};
-use crate::node::Node;
+use crate::node::{Data, Node, Span};
 
 const DEFAULT_PORT: &str = "8080";
 const DEFAULT_TIMEOUT: &str = "180";
@@ -58,6 +60,7 @@ impl Function<'_> {
             return None;
         }
 
+        let folder = packager.folder;
         let package = packager.package(at, report)?;
         let language = runtime
             .and_then(|runtime| runtime.text()?.parse::<Runtime>().ok())
@@ -71,6 +74,10 @@ impl Function<'_> {
                 report.at(at, problem);
                 String::new()
             }
+        };
+        let deps = match language {
+            Some(Language::Node) => package_json(folder, deps, report),
+            _ => at.derive_text(deps),
         };
         if let (Some(handler), Some(language), None) = (handler, language, self.setting("image")) {
             check_module(handler, language, package, report);
@@ -87,7 +94,7 @@ impl Function<'_> {
             ("function", Some(at.derive_text(&package.base64))),
             ("function-content-type", Some(at.derive_text("base64+zip"))),
             ("checksum", Some(at.derive_text(&package.checksum))),
-            ("deps", Some(at.derive_text(deps))),
+            ("deps", Some(deps)),
             ("handler", handler.map(Node::quoted)),
             ("runtime", runtime.map(Node::quoted)),
             (
@@ -218,6 +225,18 @@ impl Function<'_> {
         }
         (volumes, mounts)
     }
+}
+
+/// Placed at its first mistake, which the object's validation then reports.
+fn package_json(folder: &Path, text: String, report: &mut Report) -> Node {
+    let (mut start, shown) =
+        report.source.include(&folder.join(Language::Node.dependency_file()), &text);
+    if let Err(cause) = serde_json::from_str::<serde_json::Value>(&text) {
+        let above = shown.split_inclusive('\n').take(cause.line().saturating_sub(1));
+        start += (above.map(str::len).sum::<usize>() + cause.column().saturating_sub(1))
+            .min(shown.len());
+    }
+    Node { span: Span { start, end: start }, data: Data::Text(text) }
 }
 
 fn check_module(handler: &Node, language: Language, package: &Package, report: &mut Report) {

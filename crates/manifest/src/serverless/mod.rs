@@ -5,30 +5,34 @@
 
 mod events;
 mod function;
+mod glob;
+mod included;
 mod package;
+mod selection;
 mod shape;
 mod variables;
 
 use std::collections::{HashMap, HashSet};
-use std::path::Path;
+use std::path::PathBuf;
 
 use candor_api::{FieldPath, Kind, Problem, quoted};
 
 use self::function::Function;
 use self::package::Packager;
-use crate::Options;
 use crate::node::{Node, Span};
+use crate::source::Source;
 use crate::yaml::Mistake;
+use crate::{Diagnostic, Options, files};
 
 /// Of all the functions, each with its copy of the package and of the provider's settings.
 const MAX_BYTES: usize = 512 << 20;
+const DEFAULT_STAGE: &str = "dev";
 
 pub(crate) fn is_project(document: &Node) -> bool {
     let has = |key: &&str| document.get(key).is_some();
     !has(&"kind") && ["service", "provider", "functions"].iter().any(has)
 }
 
-#[derive(Default)]
 pub(crate) struct Project {
     pub(crate) service: Option<String>,
     pub(crate) objects: Vec<Node>,
@@ -37,11 +41,13 @@ pub(crate) struct Project {
 }
 
 impl Project {
-    pub(crate) fn translate(document: &Node, folder: &Path, options: &Options) -> Self {
-        let mut project = Self::default();
+    pub(crate) fn translate(document: &Node, source: &Source, options: &Options) -> Self {
+        let (folder, mut report) = (files::folder_of(&source.path), Report::new(source.clone()));
+        let (mut root, used_parameters) =
+            variables::resolve(document, folder, options, &mut report);
+        let mut project = Self { service: None, objects: Vec::new(), report, used_parameters };
         let report = &mut project.report;
-        let (mut root, used_parameters) = variables::resolve(document, options, report);
-        project.used_parameters = used_parameters;
+        join_functions(&mut root);
         shape::conform(&mut root, report);
         project.service = service(&root, report);
         let Some(provider) = provider(&root, report) else { return project };
@@ -55,7 +61,7 @@ impl Project {
                     .hint("add one under `functions`, with its `handler`"),
             );
         }
-        let mut packager = Packager::new(folder, root.get("package"));
+        let mut packager = Packager::new(folder, &root);
         let mut bytes = 0;
         for (name, settings) in functions.iter().flat_map(|functions| functions.entries()) {
             if settings.get("sequence").is_some() && settings.get("handler").is_none() {
@@ -76,6 +82,15 @@ impl Project {
             project.objects.extend(events::triggers(&function, report));
         }
         project
+    }
+}
+
+/// The Framework takes a list of maps too, so that each can come from a file.
+fn join_functions(root: &mut Node) {
+    let Some(functions) = root.get_mut("functions") else { return };
+    if functions.list().is_some_and(|parts| parts.iter().all(|part| part.map().is_some())) {
+        let entries = functions.items().iter().flat_map(Node::entries);
+        *functions = functions.derive_map(entries.map(|(name, it)| (name, it.clone())));
     }
 }
 
@@ -140,15 +155,34 @@ fn warning(message: impl std::fmt::Display) -> Problem {
 }
 
 /// Collects mistakes so that a setting shared by many objects is reported once.
-#[derive(Default)]
 pub(crate) struct Report {
+    /// With the files that the project has read.
+    pub(crate) source: Source,
+    /// Their paths, and those of the files that it did not find.
+    pub(crate) dependencies: Vec<PathBuf>,
+    /// Their trees.
+    documents: Vec<Node>,
     mistakes: Vec<Mistake>,
+    /// The mistakes in files that have no tree.
+    elsewhere: Vec<Diagnostic>,
     seen: HashSet<(Span, String)>,
     /// Values that are unusable, about which any further remark would be noise.
     settled: HashSet<Span>,
 }
 
 impl Report {
+    fn new(source: Source) -> Self {
+        Self {
+            source,
+            dependencies: Vec::new(),
+            documents: Vec::new(),
+            mistakes: Vec::new(),
+            elsewhere: Vec::new(),
+            seen: HashSet::new(),
+            settled: HashSet::new(),
+        }
+    }
+
     /// Takes a mistake in a generated object. One error is enough for a value, however often it is used.
     pub(crate) fn adopt(&mut self, span: Span, problem: Problem) {
         let settled = problem.is_error().then_some(span);
@@ -172,20 +206,23 @@ impl Report {
     }
 
     /// Gives each mistake the path that it has in the file, in place of its path in an object.
-    pub(crate) fn finish(mut self, document: &Node) -> Vec<Mistake> {
+    pub(crate) fn finish(self, document: &Node) -> Vec<Diagnostic> {
         let mut paths: HashMap<_, _> =
             self.mistakes.iter().map(|(span, _)| (*span, FieldPath::default())).collect();
-        document.visit(&FieldPath::default(), &mut |path, node| {
-            // A span is shared with an only child, whose path is better, and with aliases, whose are not.
-            if let Some(known) = paths.get_mut(&node.span)
-                && path.steps().starts_with(known.steps())
-            {
-                known.clone_from(path);
-            }
-        });
-        for (span, problem) in &mut self.mistakes {
-            problem.path = paths.get(span).cloned().unwrap_or_default();
+        for document in self.documents.iter().chain([document]) {
+            document.visit(&FieldPath::default(), &mut |path, node| {
+                // A span is shared with an only child, whose path is better, and with aliases, whose are not.
+                if let Some(known) = paths.get_mut(&node.span)
+                    && path.steps().starts_with(known.steps())
+                {
+                    known.clone_from(path);
+                }
+            });
         }
-        self.mistakes
+        let diagnose = |(span, problem): Mistake| {
+            let path = paths.get(&span).cloned().unwrap_or_default();
+            self.source.diagnose(span, Problem { path, ..problem })
+        };
+        self.mistakes.into_iter().map(diagnose).chain(self.elsewhere).collect()
     }
 }

@@ -3,15 +3,15 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::io::{Cursor, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use candor_api::{Problem, checksum, quoted};
-use globset::{GlobBuilder, GlobMatcher};
 use walkdir::WalkDir;
 use zip::ZipArchive;
 use zip::result::ZipError;
 
+use super::selection::Selection;
 use super::{Report, error, warning};
 use crate::archive::{self, Entry};
 use crate::files::{self, MAX_FILE, NODE_MODULES, PROJECT_FILES};
@@ -63,15 +63,17 @@ impl Package {
 }
 
 pub(super) struct Packager<'a> {
-    folder: &'a Path,
+    pub(super) folder: &'a Path,
     settings: Option<&'a Node>,
+    uses_dotenv: bool,
     /// By the function's own `package`, if it has one. A failure is kept too, and so reported once.
     built: HashMap<Option<Span>, Option<Package>>,
 }
 
 impl<'a> Packager<'a> {
-    pub(super) fn new(folder: &'a Path, settings: Option<&'a Node>) -> Self {
-        Self { folder, settings, built: HashMap::new() }
+    pub(super) fn new(folder: &'a Path, project: &'a Node) -> Self {
+        let uses_dotenv = super::included::uses_dotenv(project);
+        Self { folder, settings: project.get("package"), uses_dotenv, built: HashMap::new() }
     }
 
     pub(super) fn package(&mut self, function: &Node, report: &mut Report) -> Option<&Package> {
@@ -82,8 +84,26 @@ impl<'a> Packager<'a> {
                 scopes.iter().rev().find_map(|scope| scope.get("artifact").or(scope.get("path")));
             let at = artifact.or(own).or(self.settings).unwrap_or(function);
             let package = match artifact.and_then(Node::text) {
-                Some(path) => read_artifact(&folder.join(path)),
-                None => pack(folder, &rules(&scopes, report)),
+                Some(path) => {
+                    let owner =
+                        scopes.iter().rfind(|it| it.get("artifact").or(it.get("path")).is_some());
+                    let keys = ["exclude", "include", "patterns"].into_iter();
+                    for ignored in keys.filter_map(|key| owner?.get(key)) {
+                        let problem = warning(
+                            "patterns are ignored, because the artifact is shipped as it is",
+                        );
+                        report.at(ignored, problem.hint("leave the files out when you build it"));
+                    }
+                    report.dependencies.push(folder.join(path));
+                    read_artifact(&folder.join(path))
+                }
+                None => {
+                    let mut selection = Selection::new(&scopes, self.uses_dotenv, report);
+                    let files = select(folder, &mut selection);
+                    files
+                        .inspect(|files| selection.review(files, report))
+                        .and_then(|it| pack(folder, &it))
+                }
             };
             let package = package.map_err(|problem| report.at(at, problem)).ok()?;
             for file in package.files().filter(|file| files::is_dotenv(file)) {
@@ -125,62 +145,34 @@ fn read_artifact(path: &Path) -> Result<Package, Problem> {
     Package::new(bytes).map_err(|cause| unusable(&cause))
 }
 
-struct Rule {
-    pattern: GlobMatcher,
-    includes: bool,
-}
-
-fn rules(scopes: &[&Node], report: &mut Report) -> Vec<Rule> {
-    let mut rules = Vec::new();
-    for (key, includes) in [("exclude", false), ("include", true), ("patterns", true)] {
-        for item in scopes.iter().filter_map(|scope| scope.get(key)).flat_map(Node::items) {
-            let text = item.text().unwrap_or_default();
-            let (text, includes) =
-                text.strip_prefix('!').map_or((text, includes), |text| (text, !includes));
-            let text = text.trim_start_matches("./").trim_matches('/');
-            match GlobBuilder::new(text).literal_separator(true).build() {
-                Ok(glob) => rules.push(Rule { pattern: glob.compile_matcher(), includes }),
-                Err(cause) => report
-                    .at(item, error(cause).hint("write a pattern such as `tests/**` or `**/*.md`")),
-            }
-        }
-    }
-    rules
-}
-
-/// The last rule that matches a path, or a folder above it, decides.
-fn is_excluded(path: &Path, rules: &[Rule]) -> bool {
-    let matches =
-        |rule: &&Rule| path.ancestors().any(|part| part != "" && rule.pattern.is_match(part));
-    rules.iter().rfind(matches).is_some_and(|rule| !rule.includes)
-}
-
 /// The files to ship, relative to the folder and in the order of their names.
-fn select(folder: &Path, rules: &[Rule]) -> Result<Vec<PathBuf>, Problem> {
-    let may_include_again = rules.iter().any(|rule| rule.includes);
-    let relative = |path: &Path| path.strip_prefix(folder).unwrap_or(path).to_owned();
-    let is_left_out = |path: &Path, is_folder: bool| {
-        let name = relative(path);
-        files::is_tooling(path, is_folder)
-            || (path.ends_with(NODE_MODULES) && path.with_file_name("package.json").exists())
-            || PROJECT_FILES.iter().any(|project| name == **project)
-            || (!(is_folder && may_include_again) && is_excluded(&name, rules))
-    };
+fn select(folder: &Path, selection: &mut Selection) -> Result<Vec<String>, Problem> {
     let mut selected = Vec::new();
-    let walk = WalkDir::new(folder).follow_links(true).min_depth(1).sort_by_file_name();
-    for entry in walk
-        .into_iter()
-        .filter_entry(|entry| !is_left_out(entry.path(), entry.file_type().is_dir()))
-    {
+    let mut walk =
+        WalkDir::new(folder).follow_links(true).min_depth(1).sort_by_file_name().into_iter();
+    while let Some(entry) = walk.next() {
+        let (path, kind) = match &entry {
+            Ok(entry) => (entry.path(), Some(entry.file_type())),
+            Err(cause) => (cause.path().unwrap_or(folder), None),
+        };
+        let is_folder = kind.is_some_and(|kind| kind.is_dir());
+        let name = path.strip_prefix(folder).unwrap_or(path).to_string_lossy().into_owned();
+        let is_never_shipped = files::is_tooling(path, is_folder)
+            || (path.ends_with(NODE_MODULES) && path.with_file_name("package.json").exists())
+            || PROJECT_FILES.contains(&name.as_str());
+        let is_wanted = !is_never_shipped
+            && if is_folder { selection.enters(&name) } else { selection.ships(&name) };
+        let path = path.to_owned();
         match entry {
-            Ok(entry) if entry.file_type().is_file() => selected.push(relative(entry.path())),
-            Ok(_) => {}
-            // Such as the dangling link with which an editor locks a file.
-            Err(cause) if cause.path().is_some_and(|path| is_left_out(path, false)) => {}
-            Err(cause) => {
-                let path = cause.path().unwrap_or(folder).to_owned();
-                return Err(unreadable(path.display(), files::walk_cause(cause)));
+            Ok(_) if is_folder && !is_wanted => walk.skip_current_dir(),
+            // It may be an error, such as the dangling link with which an editor locks a file.
+            _ if !is_wanted => {}
+            Ok(entry) if entry.file_name().to_str().is_none() => {
+                return Err(unreadable(path.display(), "its name is not UTF-8"));
             }
+            Ok(entry) if entry.file_type().is_file() => selected.push(name),
+            Ok(_) => {}
+            Err(cause) => return Err(unreadable(path.display(), files::walk_cause(cause))),
         }
         if selected.len() > MAX_FILES {
             return Err(too_large());
@@ -189,14 +181,14 @@ fn select(folder: &Path, rules: &[Rule]) -> Result<Vec<PathBuf>, Problem> {
     Ok(selected)
 }
 
-fn pack(folder: &Path, rules: &[Rule]) -> Result<Package, Problem> {
+fn pack(folder: &Path, files: &[String]) -> Result<Package, Problem> {
     let mut contents = Vec::new();
     let mut room = MAX_BYTES;
     // Everything is read first, so that a project past the limit is refused before any slow compression.
-    for name in select(folder, rules)? {
-        let path = folder.join(&name);
+    for name in files.iter().map(Path::new) {
+        let path = folder.join(name);
         let entry =
-            Entry::read(&path, &name, room).map_err(|cause| unreadable(path.display(), cause))?;
+            Entry::read(&path, name, room).map_err(|cause| unreadable(path.display(), cause))?;
         room = room.checked_sub(entry.bytes.len()).ok_or_else(too_large)?;
         contents.push(entry);
     }

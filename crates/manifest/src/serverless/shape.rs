@@ -36,9 +36,11 @@ const ROOT: Shape = Fields(&[&[
     ),
     ("plugins", Any),
     ("custom", Any),
+    ("params", Any),
+    ("stages", Any),
     ("frameworkVersion", Any),
     ("configValidationMode", Any),
-    ("useDotenv", Ignored("export the variables before running Candor")),
+    ("useDotenv", Scalar),
 ]]);
 
 const INHERITED: Keys = &[

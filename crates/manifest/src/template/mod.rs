@@ -11,10 +11,14 @@ use candor_api::{FieldPath, Problem};
 use self::parameters::{Origin, Parameters};
 use self::substitute::Substitution;
 use crate::node::{Data, Node};
+use crate::secrets::is_sensitive;
 use crate::yaml::Mistake;
 
 const KEYS: [&str; 7] =
     ["apiVersion", "kind", "metadata", "message", "labels", "parameters", "objects"];
+
+/// A shorter value would be found in every other word.
+const SHORTEST_SECRET: usize = 4;
 
 /// What is left of a Template once its objects are among the documents.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -45,18 +49,13 @@ pub(crate) struct Processed {
     pub(crate) objects: Vec<Node>,
     pub(crate) parameters: Vec<String>,
     pub(crate) mistakes: Vec<Mistake>,
+    /// The name and value of each parameter that no message may quote.
+    pub(crate) secrets: Vec<(String, String)>,
 }
 
 pub(crate) fn is_template(node: &Node) -> bool {
     node.text_of("kind") == Some("Template")
         && matches!(node.text_of("apiVersion"), Some("v1" | "template.openshift.io/v1"))
-}
-
-/// Whether a parameter's name says that its value should not be shown.
-pub(crate) fn is_sensitive(name: &str) -> bool {
-    let name = name.to_ascii_uppercase();
-    ["PASS", "PWD", "TOKEN", "CREDENTIAL"].iter().any(|word| name.contains(word))
-        || ["SECRET", "KEY"].iter().any(|word| name.ends_with(word))
 }
 
 pub(crate) fn process(
@@ -66,8 +65,11 @@ pub(crate) fn process(
 ) -> Processed {
     let mut mistakes = check_shape(node);
     let parameters = Parameters::resolve(node, given, kept, &mut mistakes);
-    let mut processed =
-        Processed { parameters: parameters.names().collect(), ..Processed::default() };
+    let mut processed = Processed {
+        parameters: parameters.names().collect(),
+        secrets: parameters.secrets(),
+        ..Processed::default()
+    };
     // Without their values, the objects would only repeat the mistake.
     if !mistakes.iter().any(|(_, problem)| problem.is_error()) {
         processed.instantiate(node, &parameters);
@@ -89,6 +91,20 @@ pub(crate) fn explain((span, problem): Mistake, source: &str) -> Mistake {
 }
 
 impl Processed {
+    /// The mistakes, with `<NAME>` where one quotes a secret value.
+    pub(crate) fn into_mistakes(mut self) -> Vec<Mistake> {
+        for (name, value) in &self.secrets {
+            // A long value is quoted only by its start.
+            let shown = candor_api::quoted(value);
+            let shown = shown.trim_matches('`').trim_end_matches("...");
+            let is_distinct = shown.len() >= SHORTEST_SECRET;
+            for (_, problem) in self.mistakes.iter_mut().filter(|_| is_distinct) {
+                problem.message = problem.message.replace(shown, &format!("<{name}>"));
+            }
+        }
+        self.mistakes
+    }
+
     fn instantiate(&mut self, template: &Node, parameters: &Parameters) {
         let mut substitution = Substitution::new(parameters);
         let labels = template.get("labels").map(|labels| substitution.apply(labels));

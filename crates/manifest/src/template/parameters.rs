@@ -71,6 +71,12 @@ impl Parameters {
         self.0.keys().cloned()
     }
 
+    pub(super) fn secrets(&self) -> Vec<(String, String)> {
+        let secrets =
+            self.0.iter().filter(|(name, it)| it.is_generated || crate::is_sensitive(name));
+        secrets.map(|(name, it)| (name.clone(), it.value.clone())).collect()
+    }
+
     pub(super) fn generated(&self) -> BTreeMap<String, String> {
         let generated = self.0.iter().filter(|(_, parameter)| parameter.is_generated);
         generated.map(|(name, parameter)| (name.clone(), parameter.value.clone())).collect()

@@ -2,6 +2,9 @@
 #![cfg(test)]
 
 mod manifests;
+mod packages;
+mod secrets;
+mod variables;
 mod models;
 mod openshift;
 mod projects;

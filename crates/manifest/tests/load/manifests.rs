@@ -67,7 +67,19 @@ fn each_mistake_is_reported_once_at_its_line() {
             format!("{FUNCTION}---\n{FUNCTION}"),
             "11 Error metadata.name: the Function `echo` is defined twice",
         ),
-        (with("function: other"), "8 Error spec.function: the key `function` is written twice"),
+        (with("function: other"), "8 Warning spec.function: the key `function` is written twice"),
+        (http("path: users/*"), "4 Error spec.path: `/users/*` is not a plain URL path"),
+        (with("service: {type: NodePort}"), "8 Warning spec.service: `service` is ignored"),
+        (with("horizontalPodAutoscaler: {maxReplicas: 3}"), "put its fields under `spec`"),
+        (container("image: a"), "7 Warning spec.function: the code is not put into the pod"),
+        (container("name: other"), "named after the function, not `other`"),
+        (container("env: [{name: FUNC_TIMEOUT, value: '5'}]"), "`FUNC_TIMEOUT` is ignored"),
+        (container("volumeMounts: [{name: a, mountPath: /a}]"), "there is no volume `a`"),
+        (FUNCTION.replace("pass", &"x".repeat(1 << 20)), "7 Warning spec.function: the code takes"),
+        (
+            with("deps: six").replace("python3.12", "nodejs22"),
+            "8 Error spec.deps: package.json is not",
+        ),
         (with("timeout: 30s"), "8 Error spec.timeout"),
         (
             with("timout: 30"),
@@ -101,6 +113,8 @@ fn each_mistake_is_reported_once_at_its_line() {
         ),
         (trigger("CronJobTrigger", "schedule: '61 * * * *'"), "4 Error spec.schedule"),
         (trigger("CronJobTrigger", "schedule: */5 * * * *"), "in quotes"),
+        (format!("{OTHER}a: {{b: 0, <<: {{b: 1}}}}"), "4 Warning a.b: `b` keeps its own value"),
+        (format!("{OTHER}a: 'b'#c"), "put a space before the `#`"),
         (format!("{OTHER}a: &a [*a]"), "4 Error a[0]: an alias is inside"),
         (format!("{OTHER}a: {}", "[".repeat(100_000)), "nested more than 100"),
         (format!("{OTHER}a:\n{}x", "- ".repeat(100_000)), "nested more than 100"),
@@ -159,7 +173,9 @@ fn scalars_are_read_as_kubectl_reads_them() {
         ("!!str 1.10", json!("1.10")),
         ("[1.2.3, 12:30, 2030-01-01, -inf]", json!(["1.2.3", "12:30", "2030-01-01", "-inf"])),
         (r#""\ud83d\ude00\/""#, json!("😀/")),
-        ("{b: 0, <<: [{a: 1, b: 1}, {a: 2, c: 2}]}", json!({"a": 1, "b": 0, "c": 2})),
+        ("!!int '3'", json!(3)),
+        ("{<<: {a: 1}, <<: {a: 2}}", json!({"a": 2})),
+        ("{<<: [{a: 1, b: 1}, {a: 2, c: 2}], b: 0}", json!({"a": 1, "b": 0, "c": 2})),
         ("[&x {a: 1}, {<<: *x}]", json!([{"a": 1}, {"a": 1}])),
         ("", json!(null)),
     ] {
@@ -228,21 +244,78 @@ fn a_folder_gives_its_manifests_and_projects_and_nothing_else() {
 }
 
 #[test]
-fn no_diagnostic_shows_a_secrets_data() {
-    let secret = "apiVersion: v1\nkind: Secret\nmetadata: {name: s}\nstringData:\n";
+fn the_last_of_a_repeated_key_wins_unless_an_object_would_be_lost() {
+    let loaded = load_text(format!("{OTHER}kind: Other\nspec: {{a: {{b: 1}}, a: {{c: 2}}}}"));
+    let object = values(&loaded).remove(0);
+    assert_eq!((&object["kind"], &object["spec"]), (&json!("Other"), &json!({"a": {"c": 2}})));
+    assert_eq!(loaded.diagnostics.len(), 2);
+    let found = findings(&load_text(format!("{FUNCTION}{OTHER}")));
+    assert!(found.iter().any(|it| it.contains("10 Error metadata: two objects")), "{found:?}");
+}
+
+#[test]
+fn joined_files_give_all_their_objects() {
+    let [a, b] = ["a", "b"]
+        .map(|name| json!({"apiVersion": "v1", "kind": "Thing", "metadata": {"name": name}}));
+    let yaml = format!("\u{feff}{OTHER}---\n\u{feff}{}", OTHER.replace(" a}", " b}"))
+        .replace('\n', "\r\n");
+    let utf16 = |bytes: fn(u16) -> [u8; 2]| yaml.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
     for input in [
-        format!("{secret}  a: hunter2: x"),
-        format!("{secret}  a: !hunter2"),
-        format!("{secret}  a: *hunter2"),
-        format!("{secret}  a: hunter2\n  a: hunter2"),
-        "[{apiVersion: v1, kind: Secret, data: {a: hunter2}}, {kind: 1}]".to_owned(),
+        format!("{a:#}\n{b:#}\n").into_bytes(),
+        format!("{a}{b}").into_bytes(),
+        format!("\u{feff}{a}\u{feff}{b}").into_bytes(),
+        format!("{a}\n---\n{b}").into_bytes(),
+        format!("{a}\nnull\n{b}").into_bytes(),
+        format!("{a}\n{}", OTHER.replace(" a}", " b}")).into_bytes(),
+        format!("{a}\n---#\n{b}\n---\n{{apiVersion: v1, kind: List, items: null}}").into_bytes(),
+        format!("{{apiVersion: v1, kind: ThingList, items: [{{metadata: {{name: a}}}}, {b}]}}")
+            .into_bytes(),
+        yaml.clone().into_bytes(),
+        utf16(u16::to_le_bytes),
+        utf16(u16::to_be_bytes),
     ] {
-        let loaded = load_text(&input);
-        assert!(loaded.has_errors(), "{input}");
-        assert!(
-            loaded.diagnostics.iter().all(|found| !found.to_string().contains("hunter2")),
-            "{input}"
-        );
+        assert_eq!(values(&load_text(&input)), [a.clone(), b.clone()], "{input:?}");
+    }
+    assert_one_finding([(format!("{a}\n{b}\n{{\"kind\": ]"), "3 Error this is not valid")]);
+}
+
+#[test]
+fn a_long_line_is_shown_in_part_with_its_true_column() {
+    let line = format!("  deployment: {{metadata: {{name: {}}}, spec: 1}}", "é".repeat(90));
+    let loaded = load_text(format!("{FUNCTION}{line}"));
+    let shown = loaded.diagnostics[0].to_string();
+    assert!(shown.contains("input.yaml:8:126\n") && shown.contains("spec: 1"), "{shown}");
+}
+
+#[test]
+fn an_object_with_the_name_of_a_child_is_reported() {
+    let beside = |input: &str, head: &str, metadata: &str| {
+        format!("{input}\n---\napiVersion: {head}\nmetadata: {{name: {metadata}}}")
+    };
+    let model = "apiVersion: machinelearning.seldon.io/v1\nkind: SeldonDeployment\nmetadata: {name: m}\n\
+        spec: {predictors: [{name: p, graph: {name: u, implementation: SKLEARN_SERVER, modelUri: 'pvc://a/b'}}]}";
+    let (route, schedule) =
+        (trigger("HTTPTrigger", ""), trigger("CronJobTrigger", "schedule: '@daily'"));
+    let owned = "echo, ownerReferences: [{kind: Function}]";
+    assert_one_finding([
+        (
+            beside(FUNCTION, "v1\nkind: ConfigMap", "echo"),
+            "its own ConfigMap `echo`, which collides",
+        ),
+        (beside(FUNCTION, "apps/v1\nkind: Deployment", "echo"), "input.yaml:10"),
+        (beside(&route, "networking.k8s.io/v1\nkind: Ingress", "t"), "its own Ingress `t`"),
+        (beside(&schedule, "batch/v1\nkind: CronJob", "trigger-t"), "its own CronJob"),
+        (beside(model, "v1\nkind: Service", "m-p"), "its own Service `m-p`"),
+        (
+            format!("{model}\n---\n{}", FUNCTION.replace("name: echo", "name: m-p")),
+            "that of the SeldonDeployment `m`",
+        ),
+        (beside(FUNCTION, "v1\nkind: Service", owned), "is skipped, since a Function made it"),
+    ]);
+    for (head, metadata) in
+        [("v1\nkind: Secret", "echo"), ("v1\nkind: Service", "echo, namespace: b")]
+    {
+        assert_eq!(findings(&load_text(beside(FUNCTION, head, metadata))), [""; 0]);
     }
 }
 

@@ -96,6 +96,7 @@ fn edge_tls_keeps_its_certificate_and_closes_plain_http() {
 
     let only_tls = "traefik.ingress.kubernetes.io/router.tls";
     assert_eq!(secured["metadata"]["annotations"][only_tls], "true");
+    assert_eq!(secured["metadata"]["annotations"]["kubernetes.io/ingress.allow-http"], "false");
     let open = ingress("tls: {termination: edge, insecureEdgeTerminationPolicy: Allow}");
     assert_eq!(open["metadata"]["annotations"].get(only_tls), None);
 }
@@ -113,6 +114,10 @@ fn what_an_ingress_cannot_do_is_said() {
         (route("host: a.b, tls: {key: k}"), "Error spec.tls: `certificate` and `key`"),
         (route("host: a.b, port: {targetPort: 7}"), "assumed to have the port 7"),
         (route("host: a.b, alternateBackends: [{name: b}]"), "all go to `web`"),
+        (route("host: a.b, path: /a/*"), "Error spec.path: `/a/*` is not a plain URL path"),
+        (route("host: a.b, path: a"), "must start with `/`"),
+        (route("host: a.b, tls: {insecureEdgeTerminationPolicy: allow}"), "did you mean `Allow`?"),
+        (route("host: a.b, tls: {certificat: c}"), "did you mean `certificate`?"),
         (annotated("timeout"), "only OpenShift acts on this annotation"),
     ]);
 }
@@ -191,5 +196,75 @@ fn an_export_loses_the_address_and_volume_that_its_cluster_chose() {
             "apiVersion: v1\nkind: {kind}\nmetadata: {{name: a, {metadata}}}\nspec: {{{spec}}}"
         );
         assert_eq!(values(&load_text(&text))[0]["spec"] != json!({}), is_kept, "{text}");
+    }
+}
+
+#[test]
+fn an_allow_list_is_enforced_where_the_controller_is_known_and_closes_the_route_elsewhere() {
+    let guarded = |class: &str, list: &str| {
+        let annotations = format!(
+            "{{haproxy.router.openshift.io/ip_allowlist: '{list}', kubernetes.io/ingress.class: '{class}'}}"
+        );
+        let home = folder(&[("a.yaml", &route("host: a.b").replace("{}", &annotations))]);
+        let controllers = [
+            ("n", "k8s.io/ingress-nginx"),
+            ("t", "traefik.io/ingress-controller"),
+            ("nginx", "nginx.org/ingress-controller"),
+        ];
+        let ingress_controllers = controllers.map(|(class, it)| (class.into(), it.into())).into();
+        let options =
+            Options { ingress_controllers, namespace: Some("ns".into()), ..Options::default() };
+        load(&[home.path().to_owned()], &options).unwrap()
+    };
+    let list = "192.0.2.0/24  2001:db8::1";
+    let [_, ingress] = &values(&guarded("n", list))[..] else { panic!() };
+    let ranges =
+        &ingress["metadata"]["annotations"]["nginx.ingress.kubernetes.io/whitelist-source-range"];
+    assert_eq!(
+        (ranges, &ingress["spec"]["ingressClassName"]),
+        (&json!("192.0.2.0/24,2001:db8::1"), &json!("n"))
+    );
+
+    let [_, ingress, middleware] = &values(&guarded("t", list))[..] else { panic!() };
+    let chain =
+        &ingress["metadata"]["annotations"]["traefik.ingress.kubernetes.io/router.middlewares"];
+    assert_eq!(chain, "ns-shop-route-allow-list@kubernetescrd");
+    assert_eq!(
+        middleware["spec"]["ipAllowList"]["sourceRange"],
+        json!(["192.0.2.0/24", "2001:db8::1"])
+    );
+
+    for (class, list) in
+        [("", list), ("nginx", list), ("absent", list), ("n", "1.2.3.4,1.2.3.5"), ("n", " ")]
+    {
+        let loaded = guarded(class, list);
+        assert_eq!((values(&loaded).len(), &loaded.superseded[0]["kind"]), (1, &json!("Ingress")));
+    }
+}
+
+#[test]
+fn an_ingress_with_the_routers_allow_list_is_skipped() {
+    let ingress = annotated("ip_whitelist").replacen(
+        "v1\nkind: Route",
+        "networking.k8s.io/v1\nkind: Ingress",
+        1,
+    );
+    let loaded = load_text(ingress);
+    assert_eq!((values(&loaded).len(), loaded.superseded.len()), (1, 1));
+}
+
+#[test]
+fn sessions_are_sticky_unless_cookies_are_turned_off() {
+    let off =
+        route("host: a.b").replace("{}", "{haproxy.router.openshift.io/disable_cookies: 'true'}");
+    for (input, expected) in
+        [(route("host: a.b"), json!(["true", "cookie"])), (off, json!([null, null]))]
+    {
+        let loaded = load_text(input);
+        assert_eq!(findings(&loaded), [""; 0]);
+        let [service, ingress] =
+            [0, 1].map(|at| &loaded.documents[at].value["metadata"]["annotations"]);
+        let traefik = &service["traefik.ingress.kubernetes.io/service.sticky.cookie"];
+        assert_eq!(json!([traefik, ingress["nginx.ingress.kubernetes.io/affinity"]]), expected);
     }
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{assert_one_finding, findings, folder, load_path, load_text, values, write};
 
-const PROJECT: &str = "\
+pub(crate) const PROJECT: &str = "\
 service: shop
 provider:
   name: kubeless
@@ -27,7 +27,7 @@ fn code(loaded: &Loaded) -> Vec<u8> {
     function.spec.content().unwrap().unwrap()
 }
 
-fn packaged(loaded: &Loaded) -> Vec<String> {
+pub(crate) fn packaged(loaded: &Loaded) -> Vec<String> {
     let mut archive = zip::ZipArchive::new(Cursor::new(code(loaded))).unwrap();
     let count = archive.len();
     let describe = |index| {
@@ -133,7 +133,8 @@ fn each_mistake_is_reported_once_at_its_line() {
         (with("events: [trigger: {queue: NATS, topic: a b}]"), "`a b` is not a NATS subject"),
         (with("events: [http: {hostname: a.test}]"), "has no `path`"),
         (with("events: [http: GET orders]"), "10 Error functions.two.events[0].http"),
-        (with("description: ${file(a.yml):b}"), "no variable source `file`"),
+        (with("description: ${ssm:b}"), "no variable source `ssm`"),
+        (with("events: [http: users/(.*)]"), "write `/users`, which covers"),
         (
             with(
                 "description: ${self:custom.a}\ncustom: {a: '${self:custom.b}', b: '${self:custom.a}'}",
@@ -208,6 +209,7 @@ fn the_package_has_the_projects_own_files_and_always_the_same_bytes() {
         ".app.py.swp",
         "node_modules/a.js",
         "tests/a.py",
+        ".gitignore",
         "README.md",
     ] {
         write(used.path(), name, "");

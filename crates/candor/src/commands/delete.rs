@@ -8,7 +8,7 @@ use kube::api::DeleteParams;
 use crate::cluster::{Cluster, Target};
 use crate::delivery::{self, Plan};
 use crate::failure::Failure;
-use crate::input::Input;
+use crate::input::{Fitted, Input};
 use crate::output;
 
 #[derive(clap::Args)]
@@ -42,10 +42,11 @@ impl Delete {
                 None => self.input.paths.push(argument),
             }
         }
-        let documents = self.input.load_for(&self.cluster).await?.documents;
-        let plan = Plan::new(documents, self.cluster.namespace.as_deref())?;
+        let Fitted { documents, superseded, .. } = self.input.load_for(&self.cluster).await?;
+        let plan = Plan::new(documents, self.cluster.namespace.as_deref())?.superseding(superseded);
         let client = self.cluster.connect().await?;
-        delivery::prune(&client, &plan).await?;
+        delivery::prune_callers(&client, &plan).await?;
+        delivery::prune_workloads(&client, &plan).await?;
         delivery::delete(&client, &plan).await?;
         // Triggers first, since they would vanish with their function and then seem to be missing.
         targets.sort_by_key(|target| target.kind == candor_api::Kind::Function);

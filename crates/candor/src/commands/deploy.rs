@@ -38,14 +38,15 @@ pub(crate) struct Deploy {
 
 impl Deploy {
     pub(crate) async fn run(self) -> Result<(), Failure> {
-        let Fitted { documents, templates } = self.input.load_for(&self.cluster).await?;
+        let Fitted { documents, templates, superseded } =
+            self.input.for_cluster().load_for(&self.cluster).await?;
         let documents = ship_models(documents).map_err(Failure::workload)?;
         documents
             .iter()
             .filter_map(|document| document.served.as_ref())
             .try_for_each(delivery::check_size)?;
         let routes: Vec<_> = documents.iter().filter_map(route).collect();
-        let plan = Plan::new(documents, self.cluster.namespace.as_deref())?;
+        let plan = Plan::new(documents, self.cluster.namespace.as_deref())?.superseding(superseded);
         let ending = Ending { timeout: self.timeout, format: self.output };
         let client = self.cluster.connect().await?;
         for (template, kept) in &templates {

@@ -14,8 +14,8 @@ use serde_json::json;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::ownership;
 use super::plan::{Item, PROJECT_LABEL, Plan};
+use super::{ownership, secrets};
 use crate::cluster::{failed, resource};
 use crate::failure::Failure;
 use crate::output;
@@ -164,6 +164,7 @@ pub(super) async fn check_project(client: &Client, item: &Item) -> Result<(), Fa
 pub(super) async fn apply(
     client: &Client,
     discovery: &Discovery,
+    plan: &Plan,
     item: &Item,
 ) -> Result<Applied, Failure> {
     let api = discovery.api(client, item).await?.ok_or_else(|| {
@@ -173,8 +174,10 @@ pub(super) async fn apply(
             item.api_version()
         ))
     })?;
-    let (object, change) =
-        write(&api, item).await.map_err(|error| failed(format!("apply {item}"), &error))?;
+    let (object, change) = write(&api, item).await.map_err(|error| {
+        let error = secrets::conceal(error, plan.items().iter().map(|it| &it.value));
+        failed(format!("apply {item}"), &error)
+    })?;
     Ok(Applied { object, kind: item.kind, change })
 }
 

@@ -1,4 +1,4 @@
-//! The one path by which objects reach a cluster: plan, apply, prune, wait and report.
+//! The one path by which objects reach a cluster: plan, apply, wait, prune and report.
 
 mod apply;
 mod generated;
@@ -6,6 +6,8 @@ mod model_files;
 mod ownership;
 mod plan;
 mod prune;
+mod secrets;
+mod superseded;
 mod tracker;
 mod triggers;
 mod wait;
@@ -23,7 +25,7 @@ pub(crate) use self::apply::{Applied, Change, FIELD_MANAGER, delete};
 pub(crate) use self::generated::Kept;
 pub(crate) use self::ownership::STANDING_MANAGER;
 pub(crate) use self::plan::{Plan, check_size};
-pub(crate) use self::prune::prune;
+pub(crate) use self::prune::{prune_callers, prune_workloads};
 use self::tracker::Tracker;
 use crate::failure::Failure;
 use crate::format::{self, Format};
@@ -56,23 +58,26 @@ pub(crate) async fn deliver(client: &Client, plan: &Plan, ending: Ending) -> Res
         .try_collect::<()>()
         .await?;
     let applied = apply_all(client, plan).await;
-    // A route that was taken out of the project closes even if something else was refused.
-    match (applied, prune(client, plan).await) {
-        (Ok(applied), Ok(removed)) => {
-            let models = model_files::models(&applied);
-            finish(client, applied, &removed, ending).await?;
-            // Without a wait, pods that read the earlier files may still be serving.
-            for model in models.iter().filter(|_| !ending.timeout.is_zero()) {
-                model_files::prune(client, model).await;
-            }
-            Ok(())
-        }
+    // A route that was taken out of the input closes even if something else was refused.
+    let (applied, mut removed) = match (applied, prune_callers(client, plan).await) {
+        (Ok(applied), Ok(removed)) => (applied, removed),
         (Err(first), Err(second)) => {
             first.report();
-            Err(second)
+            return Err(second);
         }
-        (Err(failure), _) | (_, Err(failure)) => Err(failure),
+        (Err(failure), _) | (_, Err(failure)) => return Err(failure),
+    };
+    let models = model_files::models(&applied);
+    let (tracker, mut outcome) = settle(client, applied, ending).await;
+    if outcome.is_ok() {
+        outcome = prune_workloads(client, plan).await.map(|more| removed.extend(more));
     }
+    conclude(&tracker, &removed, ending, outcome)?;
+    // Without a wait, pods that read the earlier files may still be serving.
+    for model in models.iter().filter(|_| !ending.timeout.is_zero()) {
+        model_files::prune(client, model).await;
+    }
+    Ok(())
 }
 
 async fn apply_all(client: &Client, plan: &Plan) -> Result<Vec<Applied>, Failure> {
@@ -80,7 +85,7 @@ async fn apply_all(client: &Client, plan: &Plan) -> Result<Vec<Applied>, Failure
     let discovery = apply::Discovery::new(plan);
     for stage in plan.stages() {
         let mut writes = stream::iter(stage)
-            .map(|item| apply::apply(client, &discovery, item))
+            .map(|item| apply::apply(client, &discovery, plan, item))
             .buffered(CONCURRENCY);
         while let Some(object) = writes.try_next().await? {
             output::progress(format!("{object} {}", object.change));
@@ -111,11 +116,29 @@ pub(crate) async fn finish(
     removed: &[serde_json::Value],
     ending: Ending,
 ) -> Result<(), Failure> {
+    let (tracker, outcome) = settle(client, applied, ending).await;
+    conclude(&tracker, removed, ending, outcome)
+}
+
+async fn settle(
+    client: &Client,
+    applied: Vec<Applied>,
+    ending: Ending,
+) -> (Tracker, Result<(), Failure>) {
     let mut tracker = Tracker::new(applied);
     let outcome = match ending.timeout {
         Duration::ZERO => Ok(()),
         timeout => wait::wait(client, &mut tracker, timeout).await,
     };
+    (tracker, outcome)
+}
+
+fn conclude(
+    tracker: &Tracker,
+    removed: &[serde_json::Value],
+    ending: Ending,
+    outcome: Result<(), Failure>,
+) -> Result<(), Failure> {
     for entry in tracker.entries() {
         entry.new_warnings().for_each(|text| output::warning(format!("{}: {text}", entry.applied)));
     }

@@ -11,9 +11,6 @@ use crate::failure::Failure;
 
 pub(super) const PROJECT_LABEL: &str = "candor.run/project";
 
-/// What a ConfigMap holds, less room for its small keys.
-const MAX_SOURCE: usize = (1 << 20) - 1024;
-
 /// The kinds that others need, each stage before the next. Other kinds follow, and triggers last.
 const FIRST: [&[&str]; 3] = [
     &["Namespace", "CustomResourceDefinition", "PriorityClass", "StorageClass", "IngressClass"],
@@ -30,7 +27,10 @@ const FIRST: [&[&str]; 3] = [
     ],
 ];
 
-pub(crate) struct Plan(Vec<Item>);
+pub(crate) struct Plan {
+    items: Vec<Item>,
+    superseded: Vec<Item>,
+}
 
 pub(crate) struct Item {
     pub(super) value: Value,
@@ -60,11 +60,25 @@ impl Plan {
             items.push(item);
         }
         items.sort_by_key(Item::stage);
-        Ok(Self(items))
+        Ok(Self { items, superseded: Vec::new() })
+    }
+
+    /// Adds what is to be removed, if an earlier deploy of the input made it.
+    pub(crate) fn superseding(self, objects: Vec<Value>) -> Self {
+        let item = |value| Item { value, kind: None, project: None };
+        Self { superseded: objects.into_iter().map(item).collect(), ..self }
+    }
+
+    /// Without what the plan also writes, under another spelling of its namespace.
+    pub(super) fn superseded<'a>(&'a self, default: &'a str) -> impl Iterator<Item = &'a Item> {
+        let identity =
+            move |item: &'a Item| (item.kind_name(), item.namespace(default), item.name());
+        let written: BTreeSet<_> = self.items.iter().map(identity).collect();
+        self.superseded.iter().filter(move |item| !written.contains(&identity(item)))
     }
 
     pub(crate) fn items(&self) -> &[Item] {
-        &self.0
+        &self.items
     }
 
     /// Each project with each namespace that it writes to.
@@ -74,18 +88,22 @@ impl Plan {
     ) -> BTreeSet<(&'a str, &'a str)> {
         let project =
             |item: &'a Item| Some((item.project.as_deref()?, item.namespace(default_namespace)));
-        self.0.iter().filter_map(project).collect()
+        self.items.iter().filter_map(project).collect()
     }
 
     /// Groups whose members do not depend on each other.
     pub(super) fn stages(&self) -> impl Iterator<Item = &[Item]> {
-        self.0.chunk_by(|a, b| a.stage() == b.stage())
+        self.items.chunk_by(|a, b| a.stage() == b.stage())
     }
 }
 
 impl Item {
     pub(super) fn kind_name(&self) -> &str {
         self.value["kind"].as_str().unwrap_or_default()
+    }
+
+    pub(super) fn is_ingress(&self) -> bool {
+        self.kind_name() == "Ingress"
     }
 
     pub(super) fn api_version(&self) -> &str {
@@ -126,17 +144,11 @@ impl Display for Item {
 /// Refuses code that the cluster could not hand to a pod.
 pub(crate) fn check_size(object: &Served) -> Result<(), Failure> {
     let Served::Function(function) = object else { return Ok(()) };
-    let size = function.spec.function.len() + function.spec.deps.as_ref().map_or(0, String::len);
-    if size <= MAX_SOURCE {
-        return Ok(());
-    }
+    let Some(problem) = function.spec.check_size() else { return Ok(()) };
+    let (name, hint) = (function.name(), problem.hint.unwrap_or_default());
     Err(Failure::workload(format!(
-        "the code of function/{} takes {} KiB as it is sent, and a cluster holds up to {} KiB\n  \
-         hint: leave files out with `package.exclude`, and list libraries as dependencies; or put \
-         the archive at a URL, with `function-content-type: url+zip`; or build an image",
-        function.name(),
-        size.div_ceil(1024),
-        MAX_SOURCE / 1024,
+        "cannot deploy function/{name}: {}\n  hint: {hint}",
+        problem.message
     )))
 }
 

@@ -1,4 +1,4 @@
-//! Removes what a project made before and no longer has.
+//! Removes what the input made before and no longer has.
 
 use std::collections::HashSet;
 
@@ -8,21 +8,43 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
 use super::plan::{PROJECT_LABEL, Plan};
+use super::superseded;
 use crate::cluster::{self, Target, failed};
 use crate::failure::Failure;
 use crate::output;
 
+/// Removes triggers and Ingresses. Returns the kind, namespace and name of each.
+pub(crate) async fn prune_callers(client: &Client, plan: &Plan) -> Result<Vec<Value>, Failure> {
+    let ingresses = plan.superseded(client.default_namespace()).filter(|it| it.is_ingress());
+    let closed = superseded::remove(client, ingresses).await?;
+    Ok([closed, prune(client, plan, is_trigger).await?].concat())
+}
+
+/// Removes all else, which should happen only once its replacement works.
+pub(crate) async fn prune_workloads(client: &Client, plan: &Plan) -> Result<Vec<Value>, Failure> {
+    let others = plan.superseded(client.default_namespace()).filter(|it| !it.is_ingress());
+    let removed = superseded::remove(client, others).await?;
+    Ok([removed, prune(client, plan, |kind| !is_trigger(kind)).await?].concat())
+}
+
+fn is_trigger(kind: Kind) -> bool {
+    kind.names().kind.ends_with("Trigger")
+}
+
 /// Looks only in the namespaces that the project writes to now: the same project in another one is
-/// another stage of it. Returns the kind, namespace and name of what was removed.
-pub(crate) async fn prune(client: &Client, plan: &Plan) -> Result<Vec<Value>, Failure> {
+/// another stage of it.
+async fn prune(
+    client: &Client,
+    plan: &Plan,
+    is_due: fn(Kind) -> bool,
+) -> Result<Vec<Value>, Failure> {
     let default = client.default_namespace();
     let wanted: HashSet<_> =
         plan.items().iter().map(|item| (item.kind, item.namespace(default), item.name())).collect();
     let mut removed = Vec::new();
     for (project, namespace) in plan.projects(default) {
         let labelled = ListParams::default().labels(&format!("{PROJECT_LABEL}={project}"));
-        // Triggers come after functions in the table, and must go before them.
-        for &kind in Kind::ALL.iter().rev().filter(|kind| !kind.is_openshifts()) {
+        for &kind in Kind::ALL.iter().filter(|&&kind| !kind.is_openshifts() && is_due(kind)) {
             let api = Api::<DynamicObject>::namespaced_with(
                 client.clone(),
                 namespace,

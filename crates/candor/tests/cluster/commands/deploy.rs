@@ -93,9 +93,10 @@ fn a_project_loses_what_it_no_longer_has_and_touches_no_other() {
     // The server refuses this object, and the route must close all the same.
     ns.write("bad.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: Not_A_Name}}");
     project(&ns, "shop", json!({"kept": handler}));
-    candor(&ns, "deploy shop bad.yaml")
-        .fails(1, &["Not_A_Name", "httptrigger/kept removed", "function/old removed"]);
+    candor(&ns, "deploy shop bad.yaml").fails(1, &["Not_A_Name", "httptrigger/kept removed"]);
     ns.wait_until_gone("ingress/kept");
+    assert!(ns.get("function/old").is_some(), "a function goes only once its successors work");
+    candor(&ns, "deploy shop --timeout 0").ok();
     assert_eq!(ns.get("function/old"), None);
     assert!(ns.get("function/kept").is_some() && ns.get("function/foreign").is_some());
     assert!(stage.get("function/old").is_some() && stage.get("httptrigger/kept").is_some());
@@ -156,4 +157,34 @@ fn other_kinds_are_applied_before_what_needs_them() {
         report["objects"].as_array().unwrap().iter().map(|it| &it["kind"]).collect();
     assert_eq!(kinds, ["Namespace", "CustomResourceDefinition", "Secret", "Mouse", "Function"]);
     assert_eq!(deleted.ok().matches(" deleted").count(), 5);
+}
+
+#[test]
+fn a_kustomization_is_built_and_runs_no_plugin() {
+    let ns = Namespace::new();
+    ns.write("app/base/f.json", idle_function("f").to_string());
+    ns.write("app/base/kustomization.yaml", "resources: [f.json]");
+    let overlay = "resources: [../base]\nnamePrefix: staging-\nconfigMapGenerator: [{name: c, literals: [a=b]}]";
+    ns.write("app/staging/kustomization.yaml", overlay);
+    let deployed = json_of(&ns, "deploy app --timeout 0 -o json");
+    let names =
+        deployed["objects"].as_array().unwrap().iter().map(|it| &it["name"].as_str().unwrap()[..9]);
+    assert_eq!(Vec::from_iter(names), ["staging-c", "staging-f"]);
+
+    ns.write("app/prod/kustomization.yaml", "resources: [../base]\ngenerators: [plugin.yaml]");
+    candor(&ns, "check app").fails(1, &["build on the same base"]);
+    let annotations = json!({"config.kubernetes.io/function": "exec: {path: ./plugin}"});
+    let plugin = json!({"apiVersion": "a.test/v1", "kind": "P", "metadata": {"name": "p", "annotations": annotations}});
+    ns.write("app/prod/plugin.yaml", plugin.to_string());
+    candor(&ns, "check app/prod/kustomization.yaml").fails(1, &["external plugins disabled"]);
+}
+
+#[test]
+fn a_refusal_shows_no_secret() {
+    let ns = Namespace::new();
+    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "stringData": {"a": "hunter 2"}});
+    let labelled = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "c", "labels": {"a": "hunter 2"}}});
+    ns.write("a.json", format!("{secret}\n{labelled}"));
+    let refused = candor(&ns, "deploy a.json").fails(1, &[r#"Invalid value: "***""#]);
+    assert!(!refused.stderr.contains("hunter"), "{refused:?}");
 }

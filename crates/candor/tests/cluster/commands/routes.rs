@@ -3,6 +3,8 @@
 use std::net::TcpListener;
 use std::process::Stdio;
 
+use serde_json::{Value, json};
+
 use super::candor;
 use crate::harness::{Namespace, eventually, run};
 use crate::operator::Running;
@@ -73,4 +75,86 @@ fn routes_without_hosts_get_only_their_own_calls() {
             (answer.stdout.trim() == expected).then_some(()).ok_or(format!("{answer:?}"))
         });
     }
+}
+
+#[test]
+fn a_route_that_can_no_longer_be_served_as_written_closes() {
+    let ns = Namespace::new();
+    let deploy = |annotations: Value, tls: Value| {
+        let spec = json!({"host": "a.test", "to": {"name": "web"}, "tls": tls});
+        let metadata = json!({"name": "shop", "annotations": annotations});
+        let route =
+            json!({"apiVersion": "v1", "kind": "Route", "metadata": metadata, "spec": spec});
+        ns.write("route.json", route.to_string());
+        candor(&ns, "deploy route.json").ok();
+        ns.get("ingress/shop")
+    };
+    // The Service is on the cluster, and not in the input.
+    ns.kubectl(["create", "service", "clusterip", "web", "--tcp=80:8080"]).ok();
+    let listed = |class: &str| json!({"haproxy.router.openshift.io/ip_whitelist": "192.0.2.1", "kubernetes.io/ingress.class": class});
+    for (annotations, tls) in [
+        (listed(""), json!(null)),
+        (listed("absent"), json!(null)),
+        (json!({}), json!({"termination": "passthrough"})),
+        (json!({}), json!({"termination": "reencrypt"})),
+    ] {
+        assert!(deploy(json!({}), json!({"certificate": "c", "key": "k"})).is_some());
+        assert!(ns.get("secret/shop-route-tls").is_some());
+        assert_eq!(deploy(annotations, tls), None);
+        assert_eq!(ns.get("secret/shop-route-tls"), None);
+    }
+
+    ns.kubectl(["create", "ingress", "shop", "--rule=a.test/=web:80"]).ok();
+    assert!(deploy(listed(""), json!(null)).is_some(), "an Ingress that someone wrote stays");
+}
+
+#[test]
+fn traefik_enforces_an_allow_list_and_keeps_sessions() {
+    let ns = Namespace::new();
+    ns.install_traefiks_kinds();
+    let class = json!({
+        "apiVersion": "networking.k8s.io/v1", "kind": "IngressClass", "metadata": {"name": ns.name},
+        "spec": {"controller": "traefik.io/ingress-controller"},
+    });
+    ns.apply(&class.to_string());
+    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let mut traefik = ns.command("traefik");
+    traefik
+        .args(["--global.checknewversion=false", &format!("--entrypoints.web.address={address}")]);
+    traefik.args(
+        ["ingress", "crd"].map(|it| format!("--providers.kubernetes{it}.namespaces={}", ns.name)),
+    );
+    let _traefik = Running(traefik.stdout(Stdio::null()).spawn().unwrap());
+
+    for (list, expected) in
+        [("", "set-cookie"), ("192.0.2.0/24", " 403 "), ("192.0.2.1 127.0.0.1", " 200 ")]
+    {
+        let annotations = json!({"haproxy.router.openshift.io/ip_allowlist": list, "kubernetes.io/ingress.class": ns.name});
+        let annotations = if list.is_empty() { json!({}) } else { annotations };
+        let head = "kind: Route\n    metadata: {";
+        ns.write(
+            "site.yaml",
+            TEMPLATE.replace(head, &format!("{head}annotations: {annotations}, ")),
+        );
+        candor(&ns, "deploy site.yaml -p NAME=shop -p HOST=a.test").ok();
+        eventually(&format!("an answer with {expected:?}"), || {
+            let call = [
+                "-sSi",
+                "--noproxy",
+                "*",
+                "-m20",
+                "-H",
+                "host: a.test",
+                &format!("http://{address}"),
+            ];
+            let answer = run(ns.command("curl").args(call));
+            answer
+                .stdout
+                .to_lowercase()
+                .contains(expected)
+                .then_some(())
+                .ok_or(format!("{answer:?}"))
+        });
+    }
+    ns.kubectl(["delete", "ingressclass", &ns.name]).ok();
 }

@@ -200,7 +200,7 @@ def test_content_types_of_columns_come_back(site, transport):
 @pytest.mark.parametrize("transport", TRANSPORTS)
 def test_a_missing_text_stays_missing(site, transport):
     request = frame(pd.DataFrame({"word": ["a", "b"]}))
-    request.inputs[0].data.root = ['"a"', "null"]
+    request.inputs[0].data.root = [b'"a"', b"null"]
     request.inputs[0].parameters.content_type = "pd_json"
     words = codecs.PandasCodec.decode_response(infer(site, transport, "echo", request)).word
     assert (words[0], words.isna().tolist()) == ("a", [False, True])

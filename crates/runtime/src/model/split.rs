@@ -96,10 +96,17 @@ impl<E: Endpoint> Endpoint for Splitter<E> {
             shadow.offer(&exchange);
         }
         let mut order = self.live.iter().cycle().skip(first).take(self.live.len()).peekable();
+        let mut passed_over = String::new();
         while let Some((endpoint, calls)) = order.next() {
             let spare = order.peek().map(|_| exchange.clone());
             match (endpoint.answer(exchange).await, spare) {
-                (Err(fault), Some(spare)) if fault.is_unsent => exchange = spare,
+                (Err(fault), Some(spare)) if fault.is_unsent => {
+                    passed_over += &format!("{fault}; then: ");
+                    exchange = spare;
+                }
+                (Err(fault), None) if fault.is_unsent => {
+                    return Err(Fault { message: passed_over + &fault.message, ..fault });
+                }
                 (outcome, _) => {
                     calls.inc_by(is_call.into());
                     return outcome;

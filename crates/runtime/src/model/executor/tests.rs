@@ -292,6 +292,13 @@ async fn shares_are_exact_and_pass_over_a_predictor_that_is_down() {
 }
 
 #[tokio::test]
+async fn with_every_predictor_down_each_cause_is_told() {
+    let splitter = Bench::new().splitter(&[("down", 50), ("down", 50)], None);
+    let answer = text(splitter.answer(predict(Protocol::Seldon, "x")).await);
+    assert_eq!(answer, "503 refused; then: refused");
+}
+
+#[tokio::test]
 async fn a_shadow_that_hangs_costs_callers_nothing() {
     let bench = Bench::new();
     let splitter = bench.splitter(&[("a", 100)], Some(("hangs", 50)));

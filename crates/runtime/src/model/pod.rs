@@ -1,11 +1,13 @@
 //! An executor or a splitter on ports of its own, as its pod serves it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use candor_api::model::{Graph, Node, Share, Split};
 use candor_api::scaling::Routes;
 use http::Version;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, lookup_host};
+use tokio::time::{Instant, sleep};
 
 use super::exchange::Endpoint;
 use super::executor::Executor;
@@ -18,6 +20,10 @@ use super::{Settings, Telemetry};
 use crate::grpc;
 pub use crate::linger::Serving;
 use crate::server::{Request, Responder, Response};
+
+/// How long a splitter waits for DNS to know a predictor, and how often it asks.
+const DNS_LIMIT: Duration = Duration::from_secs(15);
+const DNS_PAUSE: Duration = Duration::from_millis(200);
 
 impl<S: Future<Output = ()>> Serving<S> {
     /// An error tells which setting is wrong.
@@ -48,6 +54,11 @@ impl<S: Future<Output = ()>> Serving<S> {
         let telemetry = Telemetry::new(self.log.clone());
         let splitter = Splitter::new(live, shadow, &telemetry.metrics);
         let headers = reply_headers(&split.namespace, &split.deployment)?;
+        if let Err(cause) = await_names(&split.live).await {
+            self.log.warning(format!(
+                "no predictor's name was found in {DNS_LIMIT:?} ({cause}), so calls may fail; check the cluster's DNS"
+            ));
+        }
         self.serve(splitter.replying_with(headers), telemetry, sizes).await
     }
 
@@ -70,6 +81,19 @@ impl<S: Future<Output = ()>> Serving<S> {
         front.telemetry.finish().await;
         Ok(())
     }
+}
+
+/// Callers are moved to a splitter once it serves, which may be before DNS has a new Service.
+async fn await_names(live: &[Share]) -> Result<(), String> {
+    let deadline = Instant::now() + DNS_LIMIT;
+    for Share { address, .. } in live.iter().filter(|share| share.percent > 0).cycle() {
+        let Err(error) = lookup_host((&*address.host, address.http_port)).await else { break };
+        if Instant::now() >= deadline {
+            return Err(format!("{}: {error}", address.host));
+        }
+        sleep(DNS_PAUSE).await;
+    }
+    Ok(())
 }
 
 /// As in Seldon, any page that can reach a cluster's model may read it, unless origins are named.

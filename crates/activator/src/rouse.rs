@@ -79,8 +79,10 @@ async fn read_cause(shared: &Shared, workload: &Workload) {
     let (cause, is_hopeless) = match shared.server.get(&id.namespace, owner.0, &owner.1).await {
         Ok(object) => {
             let (cause, is_lasting) = cause_in(&object);
-            // A model's status may be speaking of another of its predictors.
-            let is_about_us = items(&object["spec"]["predictors"]).len() <= 1
+            // The status may be speaking of another predictor, or of a revision that is held back.
+            let good = &object["status"]["lastGoodRevision"];
+            let is_latest = good.is_null() || *good == object["status"]["revision"];
+            let is_about_us = (is_latest && items(&object["spec"]["predictors"]).len() <= 1)
                 || workload.members.borrow().pods.values().any(|pod| pod.is_failing);
             (cause, is_lasting && is_about_us)
         }

@@ -5,6 +5,7 @@ mod code;
 mod crd;
 mod decode;
 mod function;
+pub mod history;
 pub mod ingress;
 mod kind;
 mod last_words;

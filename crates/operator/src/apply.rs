@@ -14,6 +14,7 @@ use crate::json::{drop_nulls, merged};
 use crate::key::{Key, Resource, items, text};
 use crate::kinds::MANAGED_LABEL;
 use crate::plan::{Cause, Child, Plan, Wish};
+use crate::revisions::is_trial;
 use crate::server::ApiError;
 
 /// Slows the fight, should another controller insist on one of our fields.
@@ -100,6 +101,11 @@ impl<'a> Applier<'a> {
                     self.create(&child.key, &merged(identity(&child.key), body.clone())).await
                 }
                 Wish::Patch(patch) => self.patch(&child.key, patch).await,
+                Wish::Keep => {
+                    let kept = self.context.cache().get(&child.key);
+                    self.children.extend(kept.map(|live| live.object));
+                    Ok(())
+                }
                 Wish::KeepOrDelete if self.is_untouched(&child.key) => Ok(()),
                 Wish::KeepOrDelete | Wish::Absent => {
                     self.delete(&child.key).await.map_err(Setback::from)
@@ -185,14 +191,18 @@ impl<'a> Applier<'a> {
             Some(index) => self.records[index] = record,
             None => self.records.push(record),
         }
-        self.children.push(live.object);
+        // A trial's pod is none of the workload's replicas.
+        self.children.extend(Some(live.object).filter(|child| !is_trial(child)));
         Ok(())
     }
 
     async fn create(&mut self, key: &Key, object: &Value) -> Result<(), Setback> {
         let Err(error) = self.context.create(key, object).await else {
             self.has_moved_on = true;
-            self.tell(Notice::normal("Created", format!("created {key}"))).await;
+            // The history tells of these itself, and each Event is one more write.
+            if key.resource != Resource::REVISION {
+                self.tell(Notice::normal("Created", format!("created {key}"))).await;
+            }
             return Ok(());
         };
         if !error.is_conflict() || Key::parent_of(object).is_none() {

@@ -180,6 +180,7 @@ impl Entry {
         let owner = match resource {
             Resource::POD => Key::parent_of(&object).or_else(|| Key::workload_of(&object)),
             Resource::REPLICATION_CONTROLLER => Key::config_of(&object),
+            Resource::REVISION => Key::subject_of(&object),
             _ if resource.is_served() => None,
             _ => Key::parent_of(&object),
         };

@@ -12,6 +12,7 @@ use crate::cache::{Cache, Live};
 use crate::key::{Key, Resource};
 use crate::queue::Queue;
 use crate::resolver::Resolver;
+use crate::revisions::Upgrades;
 use crate::server::{ApiError, Server};
 use crate::status::clipped;
 use crate::telemetry::Telemetry;
@@ -29,6 +30,7 @@ pub(crate) struct Context {
     cache: Mutex<Cache>,
     queue: Mutex<Queue>,
     resolver: Mutex<Resolver>,
+    upgrades: Mutex<Upgrades>,
     /// The streams for which the resolver has a new answer.
     answered: tokio::sync::Mutex<mpsc::UnboundedReceiver<Key>>,
 }
@@ -60,6 +62,7 @@ impl Context {
             settings: Mutex::default(),
             cache: Mutex::default(),
             queue: Mutex::default(),
+            upgrades: Mutex::default(),
         }
     }
 
@@ -73,6 +76,19 @@ impl Context {
 
     pub(crate) fn resolver(&self) -> MutexGuard<'_, Resolver> {
         self.resolver.lock()
+    }
+
+    pub(crate) fn upgrades(&self) -> MutexGuard<'_, Upgrades> {
+        self.upgrades.lock()
+    }
+
+    /// Wakes a workload that waits for its upgrade, if one more may roll.
+    pub(crate) fn pass_upgrade_turn(&self) {
+        if self.queue().waiting() == 0 {
+            self.upgrades().open();
+        }
+        let next = self.upgrades().next_in_line();
+        self.wake(next.into_iter().collect());
     }
 
     /// Wakes each stream as a registry answers for it, for ever.

@@ -48,7 +48,7 @@ fn is_observed(deployment: &Value) -> bool {
 }
 
 /// What a Deployment's rollout still waits for.
-fn awaited(deployment: &Value) -> Option<String> {
+pub(crate) fn awaited(deployment: &Value) -> Option<String> {
     let count = |field: &str| deployment["status"][field].as_i64().unwrap_or(0);
     let (name, wanted) =
         (text(deployment, "/metadata/name"), deployment["spec"]["replicas"].as_i64().unwrap_or(1));

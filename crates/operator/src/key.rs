@@ -35,6 +35,8 @@ impl Resource {
     pub(crate) const REPLICA_SET: Self = Self::new("ReplicaSet", "apps", "v1", "replicasets");
     pub(crate) const REPLICATION_CONTROLLER: Self =
         Self::new("ReplicationController", "", "v1", "replicationcontrollers");
+    pub(crate) const REVISION: Self =
+        Self::new("ControllerRevision", "apps", "v1", "controllerrevisions");
     pub(crate) const SECRET: Self = Self::new("Secret", "", "v1", "secrets");
     pub(crate) const SERVICE: Self = Self::new("Service", "", "v1", "services");
     pub(crate) const SERVICE_ACCOUNT: Self =
@@ -118,6 +120,13 @@ impl Key {
         }
         let name = revision["metadata"]["labels"][candor_api::revision::CONFIG_NAME].as_str()?;
         Some(Resource::DEPLOYMENT_CONFIG.key(text(revision, "/metadata/namespace"), name))
+    }
+
+    /// The function or model of a revision. One that has lost its owner still has its record.
+    pub(crate) fn subject_of(revision: &Value) -> Option<Self> {
+        let record = candor_api::history::Record::of(revision)?;
+        let resource = Resource::served().find(|served| served.kind == record.kind)?;
+        Some(resource.key(text(revision, "/metadata/namespace"), &record.name))
     }
 
     /// A pod's ReplicationController, or else its Deployment, after which its ReplicaSet is named.

@@ -18,6 +18,7 @@ mod queue;
 mod reconcile;
 mod redaction;
 mod resolver;
+mod revisions;
 mod server;
 mod status;
 mod telemetry;
@@ -130,6 +131,7 @@ async fn look_at(context: &Context, settings: Arc<Settings>, key: Key) -> (Key, 
         }
         Next::Retry
     });
+    context.pass_upgrade_turn();
     context.telemetry.count_reconcile(key.resource, next == Next::Retry, began.elapsed());
     (key, next)
 }

@@ -8,8 +8,10 @@ use candor_why::Report;
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 
-use crate::key::Key;
+use crate::key::{Key, Resource, text};
 use crate::resolver::{Answer, Lookup};
+use crate::revisions::Rollout;
+use crate::status::Health;
 
 /// One object of a served kind, as the loop sees it.
 pub(crate) trait Planner: Send + Sync {
@@ -39,7 +41,9 @@ pub(crate) struct World<'a> {
 /// What is too costly to read for every plan. A planner that lacks it is run again with it.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Need {
-    /// The ReplicationControllers and pods below the object.
+    /// The objects that it owns.
+    Children,
+    /// The same, and their pods.
     Family,
     /// An object as the server has it now, whatever the cache says.
     Fresh(Key),
@@ -47,14 +51,21 @@ pub(crate) enum Need {
     FreshPods(String),
     /// What the rules of `candor why` make of a ReplicationController or a pod.
     Diagnosis(Key),
+    /// How a Deployment's newest pods are doing.
+    Health(Key),
+    /// Whether it may move to a new Candor now. Asking takes the turn.
+    UpgradeTurn,
 }
 
 #[derive(Default)]
 pub(crate) struct Answers {
+    pub(crate) children: Option<Vec<Value>>,
     pub(crate) family: Option<Vec<Value>>,
     pub(crate) fresh: BTreeMap<Key, Option<Value>>,
     pub(crate) fresh_pods: BTreeMap<String, Vec<Value>>,
     pub(crate) diagnoses: BTreeMap<Key, Report>,
+    pub(crate) health: BTreeMap<Key, Health>,
+    pub(crate) upgrade_turn: Option<bool>,
     pub(crate) lookups: BTreeMap<Lookup, Answer>,
 }
 
@@ -74,6 +85,23 @@ impl<'a> World<'a> {
             parent,
             answers: Answers::default(),
         }
+    }
+
+    /// The key of an object in the parent's namespace.
+    pub(crate) fn key(&self, resource: Resource, name: &str) -> Key {
+        resource.key(text(self.parent, "/metadata/namespace"), name)
+    }
+
+    pub(crate) fn children(&self) -> Result<&[Value], Need> {
+        self.answers.children.as_deref().ok_or(Need::Children)
+    }
+
+    pub(crate) fn health(&self, key: &Key) -> Result<&Health, Need> {
+        self.answers.health.get(key).ok_or_else(|| Need::Health(key.clone()))
+    }
+
+    pub(crate) fn upgrade_turn(&self) -> Result<bool, Need> {
+        self.answers.upgrade_turn.ok_or(Need::UpgradeTurn)
     }
 
     pub(crate) fn family(&self) -> Result<&[Value], Need> {
@@ -124,11 +152,30 @@ pub(crate) struct Plan {
     pub(crate) status: Map<String, Value>,
     /// For what no watch reports.
     pub(crate) look_again: Option<Duration>,
+    pub(crate) rollout: Rollout,
 }
 
 impl Plan {
     pub(crate) fn needing(need: Need) -> Self {
         Self { need: Some(need), ..Self::default() }
+    }
+
+    /// One that changes nothing, and says why.
+    pub(crate) fn blocked(cause: Cause) -> Self {
+        Self { obstacle: Some(cause), keeps_others: true, ..Self::default() }
+    }
+
+    /// What is to be applied as a child.
+    pub(crate) fn body(&mut self, resource: Resource, name: &str) -> Option<&mut Value> {
+        let is_it = |child: &&mut Child| child.key.resource == resource && child.key.name == name;
+        match &mut self.children.iter_mut().find(is_it)?.wish {
+            Wish::Apply(body) => Some(body),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn look_within(&mut self, pause: Duration) {
+        self.look_again = self.look_again.into_iter().chain([pause]).min();
     }
 }
 
@@ -154,6 +201,8 @@ pub(crate) enum Wish {
     Apply(Value),
     /// The same, but an outdated one would be unsafe: it is deleted if this or an earlier child fails.
     ApplyOrDelete(Value),
+    /// Left as it is, if it exists.
+    Keep,
     /// Left as we last wrote it, and deleted if someone has changed our fields since.
     KeepOrDelete,
     /// Deleted if it is ours, even if Kubeless made it and we have no record of it.
@@ -171,7 +220,11 @@ pub(crate) enum Wish {
 pub(crate) struct Cause {
     pub(crate) code: Code,
     pub(crate) message: String,
+    /// The lines behind the message, for when the pod that showed them is gone.
+    pub(crate) evidence: Vec<String>,
     pub(crate) clears_by_itself: bool,
+    /// Only another revision can mend it, so the rollout ends.
+    pub(crate) is_certain: bool,
 }
 
 impl Cause {
@@ -181,7 +234,12 @@ impl Cause {
         summary: impl std::fmt::Display,
         fix: impl std::fmt::Display,
     ) -> Self {
-        Self { code, message: format!("{summary}; fix: {fix}"), clears_by_itself: false }
+        Self::worded(code, format!("{summary}; fix: {fix}"))
+    }
+
+    /// The same, with a message that has its fix already.
+    pub(crate) fn worded(code: Code, message: String) -> Self {
+        Self { code, message, evidence: Vec::new(), clears_by_itself: false, is_certain: false }
     }
 }
 
@@ -201,6 +259,7 @@ impl From<&candor_why::Finding> for Cause {
             format_args!("{}{evidence}", finding.summary),
             &finding.fix,
         );
-        Self { clears_by_itself: finding.clears_by_itself(), ..cause }
+        let evidence = finding.evidence.clone();
+        Self { clears_by_itself: finding.clears_by_itself(), evidence, ..cause }
     }
 }

@@ -14,6 +14,7 @@ use crate::json::fill;
 use crate::key::{Key, Resource};
 use crate::plan::{Answers, Cause, Need, Plan, Planner, World};
 use crate::queue::Next;
+use crate::revisions::{Turn, is_lack_of_room};
 use crate::server::ApiError;
 use crate::status::{Health, Outcome, notices, status};
 use crate::{health, kinds};
@@ -30,6 +31,7 @@ pub(crate) async fn reconcile(
     let Some(parent) = cached.map(|live| live.object) else {
         context.cache().subscribe(key, Vec::new());
         context.resolver().forget(key);
+        context.upgrades().note(key, Turn::Unneeded, false);
         return Ok(Next::OnNews);
     };
     if is_ending(&parent) {
@@ -45,7 +47,11 @@ pub(crate) async fn reconcile(
         let health = match (&plan.obstacle, &plan.awaited) {
             (Some(cause), _) => Health::Failing(cause.clone()),
             (None, Some(awaited)) => Health::Progressing(awaited.clone()),
-            (None, None) => health::assess(context, &applier.children).await,
+            // Trouble with the pods that serve comes before that of a revision that is held back.
+            (None, None) => match health::assess(context, &applier.children).await {
+                failing @ Health::Failing(_) => failing,
+                serving => plan.rollout.health.clone().unwrap_or(serving),
+            },
         };
         applier.prune(&plan, health == Health::Ready).await?;
         amend_parent(context, key, &parent, &plan).await?;
@@ -57,6 +63,12 @@ pub(crate) async fn reconcile(
         Err(setback) if setback.is_conflict() => return Ok(Next::Retry),
         Err(setback) => (Next::Retry, false, Health::Failing(setback.cause())),
     };
+    let is_rolling = match &health {
+        Health::Ready => false,
+        Health::Progressing(_) => true,
+        Health::Failing(cause) => !is_lack_of_room(cause.code),
+    };
+    context.upgrades().note(key, plan.rollout.turn, is_rolling);
     let mut description = kinds::describe(key.resource, &health, is_applied, &applier.children);
     fill(&mut description.fields, Value::Object(plan.status));
     let Plan { warnings, conditions, .. } = plan;
@@ -118,10 +130,18 @@ async fn consult(
 ) -> Result<Plan, Cause> {
     loop {
         let mut plan = planner.plan(&world);
-        let Answers { family, fresh, fresh_pods, diagnoses, .. } = &mut world.answers;
+        let Answers {
+            children, family, fresh, fresh_pods, diagnoses, health, upgrade_turn, ..
+        } = &mut world.answers;
         match plan.need.take() {
             None => return Ok(plan),
-            Some(Need::Family) => *family = Some(descendants(context, parent)?),
+            Some(Need::Children) => *children = Some(owned(context, parent, false)?),
+            Some(Need::Family) => *family = Some(owned(context, parent, true)?),
+            Some(Need::UpgradeTurn) => *upgrade_turn = Some(context.upgrades().take_turn(parent)),
+            Some(Need::Health(key)) => {
+                let deployment = Vec::from_iter(context.cache().get(&key).map(|live| live.object));
+                health.insert(key, health::assess(context, &deployment).await);
+            }
             Some(Need::Fresh(key)) => {
                 let object = context.server.get(&key).await.map_err(|error| error.cause())?;
                 fresh.insert(key, object);
@@ -139,11 +159,17 @@ async fn consult(
     }
 }
 
-fn descendants(context: &Context, parent: &Key) -> Result<Vec<Value>, Cause> {
+fn owned(context: &Context, parent: &Key, with_pods: bool) -> Result<Vec<Value>, Cause> {
     let cache = context.cache();
-    cache.check_listed(Resource::REPLICATION_CONTROLLER)?;
-    cache.check_listed(Resource::POD)?;
-    let keys = cache.owned_by(parent).flat_map(|child| cache.owned_by(child).chain([child]));
+    cache.check_listed(match parent.resource {
+        Resource::DEPLOYMENT_CONFIG => Resource::REPLICATION_CONTROLLER,
+        _ => Resource::REVISION,
+    })?;
+    if with_pods {
+        cache.check_listed(Resource::POD)?;
+    }
+    let pods = |child| cache.owned_by(child).filter(move |_| with_pods);
+    let keys = cache.owned_by(parent).flat_map(|child| pods(child).chain([child]));
     Ok(keys.filter_map(|key| cache.get(key)).map(|live| live.object).collect())
 }
 
@@ -214,7 +240,8 @@ async fn report(
     let is_unchanged = |field: &str| status[field] == earlier[field];
     let mut fields =
         status.as_object().into_iter().flat_map(|status| status.keys().map(String::as_str));
-    if fields.all(is_unchanged) && ["warnings", "asleep"].into_iter().all(is_unchanged) {
+    if fields.all(is_unchanged) && ["warnings", "asleep", "evidence"].into_iter().all(is_unchanged)
+    {
         return Ok(());
     }
     let object = json!({

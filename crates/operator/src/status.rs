@@ -10,7 +10,7 @@ use crate::json::drop_nulls;
 use crate::key::{items, text};
 use crate::plan::{Cause, Condition};
 
-const LONGEST_MESSAGE: usize = 4096;
+pub(crate) const LONGEST_MESSAGE: usize = 4096;
 const MOST_WARNINGS: usize = 20;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -83,6 +83,10 @@ pub(crate) fn status(parent: &Value, outcome: Outcome, now: Timestamp) -> Value 
     status["observedGeneration"] = generation.clone();
     status["conditions"] = conditions.chain(own).collect();
     status["children"] = json!(outcome.records);
+    // No pod is left to show these.
+    if let Health::Failing(Cause { is_certain: true, evidence, .. }) = &outcome.health {
+        status["evidence"] = evidence.iter().map(|line| clipped(line, LONGEST_MESSAGE)).collect();
+    }
     if !outcome.warnings.is_empty() {
         status["warnings"] = outcome
             .warnings

@@ -33,6 +33,7 @@ const UNLABELLED: [Resource; 3] =
 pub(crate) fn watched(foreign: &[Resource]) -> impl Iterator<Item = Resource> {
     let others = [
         Resource::REPLICATION_CONTROLLER,
+        Resource::REVISION,
         Resource::POD,
         Resource::LIMIT_RANGE,
         Resource::INGRESS_CLASS,

@@ -78,8 +78,10 @@ impl Planner for KeepChildren {
         Vec::new()
     }
 
-    fn plan(&self, _: &World<'_>) -> Plan {
-        Plan { keeps_others: true, ..Plan::default() }
+    fn plan(&self, world: &World<'_>) -> Plan {
+        let earlier = |field: &str| (field.to_owned(), world.parent["status"][field].clone());
+        let status = ["revision", "lastGoodRevision"].map(earlier).into_iter().collect();
+        Plan { keeps_others: true, status, ..Plan::default() }
     }
 }
 
@@ -87,8 +89,8 @@ fn key(resource: Resource, beside: &ObjectMeta, name: &str) -> Key {
     resource.key(beside.namespace.as_deref().unwrap_or_default(), name)
 }
 
-/// A parent's labels or annotations, less those by which tools track the objects that they made.
-fn inherited(pairs: Option<&BTreeMap<String, String>>) -> Value {
+/// Whether a label or annotation reaches children. Those by which tools track objects do not.
+pub(crate) fn is_inherited(key: &str) -> bool {
     const TRACKING: [&str; 6] = [
         "applyset.kubernetes.io/",
         "argocd.argoproj.io/",
@@ -97,7 +99,10 @@ fn inherited(pairs: Option<&BTreeMap<String, String>>) -> Value {
         "kustomize.toolkit.fluxcd.io/",
         "meta.helm.sh/",
     ];
-    let is_inherited = |key: &str| !TRACKING.iter().any(|prefix| key.starts_with(prefix));
+    !TRACKING.iter().any(|prefix| key.starts_with(prefix))
+}
+
+fn inherited(pairs: Option<&BTreeMap<String, String>>) -> Value {
     Value::Object(
         pairs
             .into_iter()
@@ -149,7 +154,7 @@ impl Target {
 }
 
 /// `name` if it is short enough, else its start and a digest of the whole.
-fn shortened(name: String, longest: usize) -> String {
+pub(crate) fn shortened(name: String, longest: usize) -> String {
     if name.len() <= longest { name } else { with_digest(&name, &name, longest) }
 }
 

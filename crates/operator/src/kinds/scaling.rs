@@ -1,7 +1,7 @@
 //! Hands a workload's replicas to the activator, and takes them back.
 
 use candor_api::Code;
-use candor_api::scaling::{LABEL, LOAD_PORT, LOAD_PORT_VARIABLE, Scaling};
+use candor_api::scaling::{LABEL, LOAD_PORT, LOAD_PORT_VARIABLE, MIN_REPLICAS, Scaling};
 use serde_json::{Value, json};
 
 use super::model::SPLITTER_LABEL;
@@ -10,6 +10,8 @@ use crate::fields::digest;
 use crate::json::{remove, unique_by};
 use crate::key::{Key, Resource, items, text};
 use crate::plan::{Cause, Child, Plan, Wish, World};
+use crate::revisions;
+use crate::status::Health;
 
 /// A digest of the pod template, by which to tell a new version.
 const VERSION: &str = "candor.run/version";
@@ -27,6 +29,22 @@ pub(super) struct Workload<'a> {
 
 pub(super) fn autoscalers(namespace: Option<&str>) -> Key {
     Resource::AUTOSCALER.key(namespace.unwrap_or_default(), "")
+}
+
+/// The scaling for a Deployment whose manifest asks for none any more. While it has no pod, only
+/// the activator can hold its calls, so it stays on demand until it has woken.
+pub(super) fn until_awake(
+    deployment: &str,
+    children: &[Value],
+    plan: &mut Plan,
+) -> Option<Scaling> {
+    let present = revisions::find(children, Resource::DEPLOYMENT, deployment)?;
+    if !is_on_demand(present) || present["status"]["availableReplicas"].as_i64() > Some(0) {
+        return None;
+    }
+    let awaited = format!("deployment/{deployment} is waking before it stops scaling on demand");
+    plan.rollout.health = Some(Health::Progressing(awaited));
+    Scaling::of([&[(MIN_REPLICAS.to_owned(), "1".to_owned())].into()])
 }
 
 impl Workload<'_> {
@@ -118,9 +136,10 @@ pub(super) fn asleep(children: &[Value]) -> Option<bool> {
 
 /// Settles who sets each Deployment's replicas, given how it is now.
 ///
-/// We state them for a new version, in the same write, so it starts even if the last one slept.
+/// We state them for an unproven version, in the same write, so it starts even if the last slept.
 /// We go on until the activator has changed them, since the server resets a field that nobody owns.
 pub(crate) fn share_replicas(plan: &mut Plan, present: impl Fn(&Key) -> Option<Value>) {
+    let is_unproven = plan.rollout.is_unproven;
     for (key, body) in bodies(plan).filter(|(key, _)| key.resource == Resource::DEPLOYMENT) {
         let present = present(key).unwrap_or_default();
         let replicas = present["spec"]["replicas"].as_u64();
@@ -133,7 +152,7 @@ pub(crate) fn share_replicas(plan: &mut Plan, present: impl Fn(&Key) -> Option<V
         }
         let (version, notes) =
             (digest(&body["spec"]["template"]), &present["metadata"]["annotations"]);
-        let stated = match notes[VERSION] == version {
+        let stated = match is_on_demand(&present) && (notes[VERSION] == version || !is_unproven) {
             true => replicas.filter(|now| text(&notes[FIRST_REPLICAS], "").parse() == Ok(*now)),
             false => replicas.max(body["spec"]["replicas"].as_u64()),
         };
@@ -154,6 +173,7 @@ mod tests {
         let wish = Wish::Apply(json!({"metadata": {"labels": {LABEL: label}}, "spec": spec}));
         let children = vec![Child { key: Resource::DEPLOYMENT.key("ns", "f"), wish }];
         let mut plan = Plan { children, ..Plan::default() };
+        plan.rollout.is_unproven = image != "proven";
         share_replicas(&mut plan, |_| Some(present.clone()));
         let mut body = bodies(&mut plan).next().unwrap().1.take();
         drop_nulls(&mut body);
@@ -172,6 +192,7 @@ mod tests {
             ("the activator takes over", Some(2), "a", Some("f"), None),
             ("for good", Some(6), "a", Some("f"), None),
             ("it may sleep", Some(0), "a", Some("f"), None),
+            ("a proven version wakes nothing", None, "proven", Some("f"), None),
             ("a new version starts", None, "b", Some("f"), Some(1)),
             ("opting out wakes it", Some(0), "b", None, Some(1)),
             ("and then nothing is stated", None, "b", None, None),

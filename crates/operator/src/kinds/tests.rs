@@ -3,7 +3,7 @@ use candor_api::Settings;
 use super::resources::{Role, complete, limit_ranges};
 use super::*;
 use crate::key::items;
-use crate::plan::Wish;
+use crate::plan::{Answers, Need, Wish};
 
 fn world<'a>(
     settings: &'a Settings,
@@ -12,6 +12,22 @@ fn world<'a>(
     let observed = observed.into_iter().map(|(key, object)| (key, vec![object])).collect();
     let now = jiff::Timestamp::UNIX_EPOCH;
     World { observed, ..World::new("registry.example/candor:1", settings, &Value::Null, now) }
+}
+
+/// The plan for an object that has no children yet.
+fn first_plan(parent: &Value, world: World<'_>) -> Plan {
+    let decoded = candor_api::decode(parent);
+    let planner = planner(decoded.object.unwrap_or_else(|| panic!("{:?}", decoded.problems)));
+    let answers = Answers { children: Some(vec![]), family: Some(vec![]), ..Answers::default() };
+    let mut world = World { parent, answers, ..world };
+    loop {
+        let plan = planner.plan(&world);
+        match plan.need {
+            None => return plan,
+            Some(Need::Fresh(key)) => drop(world.answers.fresh.insert(key, None)),
+            Some(other) => panic!("{other:?}"),
+        }
+    }
 }
 
 fn manifest(kind: &str, name: &str, spec: Value) -> Value {
@@ -25,14 +41,13 @@ fn function(name: &str, more: Value) -> Value {
 
 /// The children as they are sent, by kind.
 fn children(parent: &Value) -> BTreeMap<&'static str, Value> {
-    let decoded = candor_api::decode(parent);
-    let object = decoded.object.unwrap_or_else(|| panic!("{:?}", decoded.problems));
-    let (settings, kind) = (Settings::default(), Resource::of(object.kind()));
+    let kind = Resource::served().find(|served| parent["kind"] == served.kind).unwrap();
+    let settings = Settings::default();
     let target = (
         Resource::FUNCTION.key("shop", "app"),
         function("app", json!({"service": {"ports": [{"port": 80, "targetPort": 9000}]}})),
     );
-    let plan = planner(object).plan(&world(&settings, [target]));
+    let plan = first_plan(parent, world(&settings, [target]));
     let applied = plan.children.iter().filter_map(|child| match &child.wish {
         Wish::Apply(body) | Wish::ApplyOrDelete(body) => {
             Some((child.key.resource.kind, crate::apply::complete(&child.key, body, kind, parent)))
@@ -186,8 +201,7 @@ fn canary(share: u32) -> Vec<(Key, Value)> {
         "metadata": {"name": "x".repeat(70), "namespace": "shop"},
         "spec": {"predictors": [predictor("main", 100 - share), predictor("canary", share)]},
     });
-    let plan =
-        planner(candor_api::decode(&model).object.unwrap()).plan(&world(&Settings::default(), []));
+    let plan = first_plan(&model, world(&Settings::default(), []));
     let applied = plan.children.into_iter().filter_map(|child| match child.wish {
         Wish::Apply(body) => Some((child.key, body)),
         _ => None,
@@ -221,7 +235,7 @@ fn a_models_service_can_wake_the_old_predictor_until_the_new_one_serves() {
     let (front, settings) = (Resource::SERVICE.key("shop", "m"), Settings::default());
     let present = json!({"metadata": {"labels": {LABEL: "m-old"}}, "spec": {"selector": {"seldon-app": "m-old"}}});
     let world = world(&settings, [(front.clone(), present)]);
-    let plan = planner(candor_api::decode(&model).object.unwrap()).plan(&world);
+    let plan = first_plan(&model, world);
     let wish = &plan.children.iter().find(|child| child.key == front).unwrap().wish;
     let Wish::Apply(service) = wish else { panic!("it is not applied") };
     assert_eq!(service["spec"]["selector"]["seldon-app"], "m-old");
@@ -267,7 +281,7 @@ fn only_the_install_container_gets_the_stores_token_and_only_while_there_is_a_st
     {
         let pod = &children(&parent)["Deployment"]["spec"]["template"]["spec"];
         assert_eq!(token_holders(pod), [holder]);
-        let plan = planner(candor_api::decode(&parent).object.unwrap()).plan(&world(&off, []));
+        let plan = first_plan(&parent, world(&off, []));
         assert!(!format!("{plan:?}").contains("candor-store"));
     }
 }

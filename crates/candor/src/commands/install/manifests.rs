@@ -239,7 +239,7 @@ fn operator_rights(kinds: &[Kind]) -> [Manifest; 5] {
         served_rules(&[Kind::HttpTrigger, Kind::CronJobTrigger], "", &["delete"]),
         vec![
             rule("", &["configmaps", "services"], &manage),
-            rule("apps", &["deployments"], &manage),
+            rule("apps", &["controllerrevisions", "deployments"], &manage),
             rule("autoscaling", &["horizontalpodautoscalers"], &manage),
             rule("batch", &["cronjobs"], &manage),
             rule("networking.k8s.io", &["ingresses"], &manage),

@@ -1,17 +1,20 @@
-//! A Function gives a ConfigMap, a Service, a Deployment and perhaps an autoscaler.
+//! A Function gives ConfigMaps of its code, a Service, a Deployment and perhaps an autoscaler.
 
 mod autoscaler;
 mod pod;
+mod source;
 
 use candor_api::scaling::Scaling;
-use candor_api::{Function, FunctionSpec};
+use candor_api::{Function, FunctionSpec, Kind};
 use serde_json::{Value, json};
 
+use self::source::Source;
 use super::pods::with_derived_defaults;
-use super::{MANAGED_LABEL, inherited, key, resources, scaling};
+use super::{MANAGED_LABEL, inherited, resources, scaling};
 use crate::json::{fill, map_at, merged, remove};
 use crate::key::{Key, Resource};
-use crate::plan::{Cause, Child, Plan, Planner, Wish, World};
+use crate::plan::{Cause, Child, Need, Plan, Planner, Wish, World};
+use crate::revisions::{Workload, roll_out};
 
 const DEFAULT_PORT: u16 = 8080;
 const PORT_NAME: &str = "http-function-port";
@@ -24,40 +27,45 @@ impl Planner for Function {
     }
 
     fn plan(&self, world: &World<'_>) -> Plan {
-        if let Some(problem) = self.spec.check_size() {
-            let cause = Cause::from(problem);
-            return Plan { obstacle: Some(cause), keeps_others: true, ..Plan::default() };
+        match self.spec.check_size() {
+            Some(problem) => Plan::blocked(Cause::from(problem)),
+            None => plan(self, world).unwrap_or_else(Plan::needing),
         }
-        let mut plan = Plan::default();
-        let autoscaler = autoscaler::plan(self);
-        let children = [
-            (Resource::CONFIG_MAP, self.name(), config_map(self)),
-            (Resource::SERVICE, self.name(), service(self)),
-            (Resource::DEPLOYMENT, self.name(), deployment(self, autoscaler.is_some(), world)),
-        ];
-        let autoscaler = autoscaler.map(|(name, object)| (Resource::AUTOSCALER, name, object));
-        for (resource, name, object) in children.into_iter().chain(autoscaler) {
-            plan.children.push(Child {
-                key: key(resource, &self.metadata, name),
-                wish: Wish::Apply(object),
-            });
-        }
-        if let Some(scaling) = Scaling::of(&self.metadata.annotations) {
-            let name = self.name();
-            scaling::Workload {
-                scaling,
-                service: name,
-                deployments: vec![name],
-                entrance: (name, name),
-            }
-            .mark(&mut plan, world);
-        }
-        plan.status.insert(
-            "url".into(),
-            json!(url(self.name(), self.namespace(), Ports::of(&self.spec).service)),
-        );
-        plan
     }
+}
+
+fn plan(function: &Function, world: &World<'_>) -> Result<Plan, Need> {
+    let (mut plan, name, present) = (Plan::default(), function.name(), world.children()?);
+    let (source, autoscaler) = (Source::of(function), autoscaler::plan(function));
+    let pods = deployment(function, source.as_ref(), autoscaler.is_some(), world);
+    let children = [
+        source.as_ref().map(|it| (Resource::CONFIG_MAP, it.name.as_str(), it.config_map())),
+        Some((Resource::CONFIG_MAP, name, config_map(function))),
+        Some((Resource::SERVICE, name, service(function))),
+        Some((Resource::DEPLOYMENT, name, pods)),
+        autoscaler.map(|(name, object)| (Resource::AUTOSCALER, name, object)),
+    ];
+    for (resource, name, object) in children.into_iter().flatten() {
+        plan.children.push(Child { key: world.key(resource, name), wish: Wish::Apply(object) });
+    }
+    let asked = Scaling::of(&function.metadata.annotations);
+    if let Some(scaling) = asked.or_else(|| scaling::until_awake(name, present, &mut plan)) {
+        scaling::Workload {
+            scaling,
+            service: name,
+            deployments: vec![name],
+            entrance: (name, name),
+        }
+        .mark(&mut plan, world);
+    }
+    let url = url(name, function.namespace(), Ports::of(&function.spec).service);
+    plan.status.insert("url".into(), json!(url));
+    let workload = Workload {
+        kind: Kind::Function,
+        deployments: vec![name.to_owned()],
+        stored: source.as_ref().map(Source::fields).unwrap_or_default(),
+    };
+    roll_out(plan, workload, world)
 }
 
 pub(super) fn url(name: &str, namespace: Option<&str>, port: u16) -> String {
@@ -119,6 +127,7 @@ fn source_key(spec: &FunctionSpec) -> String {
     spec.module().replace(|c| !is_allowed(c), "_") + suffix
 }
 
+/// For Kubeless's clients. Pods read the code from a [`Source`].
 fn config_map(function: &Function) -> Value {
     let spec = &function.spec;
     let mut data = json!({"handler": spec.handler});
@@ -151,7 +160,12 @@ fn service(function: &Function) -> Value {
     json!({"metadata": {"labels": labels(function)}, "spec": merged(spec, json!({"type": "ClusterIP"}))})
 }
 
-fn deployment(function: &Function, is_autoscaled: bool, world: &World<'_>) -> Value {
+fn deployment(
+    function: &Function,
+    source: Option<&Source<'_>>,
+    is_autoscaled: bool,
+    world: &World<'_>,
+) -> Value {
     let written = function.spec.deployment.clone().unwrap_or_default();
     let annotations = inherited(function.metadata.annotations.as_ref());
     let mut spec = map_at(&written, "/spec");
@@ -178,7 +192,7 @@ fn deployment(function: &Function, is_autoscaled: bool, world: &World<'_>) -> Va
             "labels": merged(merged(selected, map_at(&spec, "/template/metadata/labels")), labels(function)),
             "annotations": merged(merged(map_at(&spec, "/template/metadata/annotations"), annotations.clone()), scraping),
         },
-        "spec": with_derived_defaults(pod::spec(function, map_at(&spec, "/template/spec"), &ports, world)),
+        "spec": with_derived_defaults(pod::spec(function, source, map_at(&spec, "/template/spec"), &ports, world)),
     });
     json!({
         "metadata": {

@@ -3,7 +3,7 @@
 use candor_api::{Function, FunctionSpec};
 use serde_json::{Value, json};
 
-use super::{Ports, source_key};
+use super::{Ports, Source};
 use crate::json::{fill, map_at, merged, unique_by};
 use crate::key::{items, text};
 use crate::kinds::pods::{
@@ -19,7 +19,13 @@ const HANDLERS: [&str; 4] = ["exec", "grpc", "httpGet", "tcpSocket"];
 const GRACE_MARGIN_SECONDS: u64 = 15;
 
 /// Completes the pod spec that the user wrote.
-pub(super) fn spec(function: &Function, mut pod: Value, ports: &Ports, world: &World<'_>) -> Value {
+pub(super) fn spec(
+    function: &Function,
+    source: Option<&Source<'_>>,
+    mut pod: Value,
+    ports: &Ports,
+    world: &World<'_>,
+) -> Value {
     let mut containers = items(&pod, "/containers").to_vec();
     let written = if containers.is_empty() { json!({}) } else { containers.remove(0) };
     let mut main = serving_container(function, written, ports);
@@ -29,7 +35,7 @@ pub(super) fn spec(function: &Function, mut pod: Value, ports: &Ports, world: &W
         .cloned()
         .partition(|container| !text(container, "/image").is_empty());
 
-    if function.spec.image().is_none() {
+    if let Some(source) = source {
         add_runtime(function, &mut main, &pod, world);
         let resources =
             resources_only.first().map_or(json!({}), |first| map_at(first, "/resources"));
@@ -37,7 +43,7 @@ pub(super) fn spec(function: &Function, mut pod: Value, ports: &Ports, world: &W
         let (prepare, mut install) = init_containers(function, &main, &resources, world);
         let for_store = install.as_mut().and_then(|install| store::connect(install, world));
         init.splice(0..0, [prepare].into_iter().chain(install));
-        let volumes = items(&pod, "/volumes").iter().cloned().chain(volumes(function));
+        let volumes = items(&pod, "/volumes").iter().cloned().chain(volumes(source));
         let volumes = volumes.chain(for_store.into_iter().flatten());
         pod["volumes"] = json!(unique_by("name", volumes));
         add_pull_secret(&mut pod, world);
@@ -157,17 +163,9 @@ fn prepare_command(spec: &FunctionSpec) -> Vec<String> {
     ["/candor", "pod", "prepare"].map(String::from).into_iter().chain(flags).collect()
 }
 
-fn volumes(function: &Function) -> Vec<Value> {
-    let spec = &function.spec;
-    let deps = spec
-        .deps
-        .as_ref()
-        .map(|_| json!({"key": spec.runtime().language.dependency_file(), "path": "deps"}));
-    let files: Vec<_> =
-        [json!({"key": source_key(spec), "path": "function"})].into_iter().chain(deps).collect();
+fn volumes(source: &Source<'_>) -> Vec<Value> {
     let scratch = ["candor-code", "candor-run", "candor-tmp"]
         .map(|name| json!({"name": name, "emptyDir": {}}));
-    let source =
-        json!({"name": "candor-source", "configMap": {"name": function.name(), "items": files}});
+    let source = json!({"name": "candor-source", "configMap": {"name": source.name}});
     scratch.into_iter().chain([source]).collect()
 }

@@ -78,7 +78,7 @@ impl Record {
 
     pub(super) fn failure(&self) -> Option<Cause> {
         let Condition { reason, message, .. } = self.conditions.first()?;
-        Some(Cause { code: *reason, message: message.clone(), clears_by_itself: false })
+        Some(Cause::worded(*reason, message.clone()))
     }
 
     /// Keeps the images, and nothing else.

@@ -6,12 +6,12 @@ mod server;
 mod status;
 mod unit;
 
-use candor_api::SeldonDeployment;
 use candor_api::model::{
     ComponentSpec, GRPC_PORT, HTTP_PORT, PodLayout, Predictor, PredictorLayout, annotation,
     child_name,
 };
 use candor_api::scaling::Scaling;
+use candor_api::{Kind, SeldonDeployment};
 use serde_json::{Value, json};
 
 pub(super) use self::front::SPLITTER_LABEL;
@@ -20,7 +20,8 @@ use super::pods::with_derived_defaults;
 use super::{MANAGED_LABEL, autoscaler, inherited, key, resources, scaling, shortened};
 use crate::json::{map_at, merged};
 use crate::key::{Key, Resource};
-use crate::plan::{Cause, Child, Plan, Planner, Wish, World};
+use crate::plan::{Cause, Child, Need, Plan, Planner, Wish, World};
+use crate::revisions::{Workload, roll_out};
 
 /// The executor's ports, and those of every Service that callers use.
 const PORTS: Ports = Ports { http: HTTP_PORT, grpc: GRPC_PORT };
@@ -42,19 +43,31 @@ impl Planner for SeldonDeployment {
     }
 
     fn plan(&self, world: &World<'_>) -> Plan {
-        let mut draft = Draft { model: self, world, plan: Plan::default() };
-        let layout = self.layout();
-        let planned = layout.iter().try_for_each(|predictor| draft.add_predictor(predictor));
-        match planned.and_then(|()| draft.add_front(&layout)) {
-            Ok(()) => {
-                let workloads = layout.iter().filter_map(|predictor| on_demand(self, predictor));
-                workloads.for_each(|workload| workload.mark(&mut draft.plan, world));
-                // A Deployment is named after its containers, so an edit may replace it with another.
-                Plan { prunes_once_ready: true, ..draft.plan }
-            }
-            Err(cause) => Plan { obstacle: Some(cause), keeps_others: true, ..Plan::default() },
+        plan(self, world).unwrap_or_else(Plan::needing)
+    }
+}
+
+fn plan(model: &SeldonDeployment, world: &World<'_>) -> Result<Plan, Need> {
+    let (present, layout) = (world.children()?, model.layout());
+    // A Deployment is named after its containers, so an edit may replace it with another.
+    let plan = Plan { prunes_once_ready: true, ..Plan::default() };
+    let mut draft = Draft { model, world, plan };
+    let planned = layout.iter().try_for_each(|predictor| draft.add_predictor(predictor));
+    if let Err(cause) = planned.and_then(|()| draft.add_front(&layout)) {
+        return Ok(Plan::blocked(cause));
+    }
+    let mut plan = draft.plan;
+    for predictor in &layout {
+        let entrance = entrance_deployment(predictor);
+        let asked = scaling_of(model, predictor.predictor);
+        if let Some(scaling) = asked.or_else(|| scaling::until_awake(entrance, present, &mut plan))
+        {
+            on_demand(scaling, predictor).mark(&mut plan, world);
         }
     }
+    let deployments = layout.iter().flat_map(deployments).map(str::to_owned).collect();
+    let workload = Workload { kind: Kind::SeldonDeployment, deployments, stored: [].into() };
+    roll_out(plan, workload, world)
 }
 
 struct Draft<'a> {
@@ -209,18 +222,22 @@ fn scaling_of(model: &SeldonDeployment, predictor: &Predictor) -> Option<Scaling
 }
 
 /// A predictor's Deployments scale as one, since every call may pass through them all.
-fn on_demand<'a>(
-    model: &SeldonDeployment,
-    layout: &'a PredictorLayout<'_>,
-) -> Option<scaling::Workload<'a>> {
-    let deployments =
-        layout.pods.iter().map(|pod| &pod.deployment).chain(&layout.separate_executor);
-    Some(scaling::Workload {
-        scaling: scaling_of(model, layout.predictor)?,
+fn on_demand<'a>(scaling: Scaling, layout: &'a PredictorLayout<'_>) -> scaling::Workload<'a> {
+    scaling::Workload {
+        scaling,
         service: &layout.service,
-        deployments: deployments.map(String::as_str).collect(),
+        deployments: deployments(layout).collect(),
         entrance: (entrance_deployment(layout), pod::EXECUTOR),
-    })
+    }
+}
+
+fn deployments<'a>(layout: &'a PredictorLayout<'_>) -> impl Iterator<Item = &'a str> {
+    layout
+        .pods
+        .iter()
+        .map(|pod| &pod.deployment)
+        .chain(&layout.separate_executor)
+        .map(String::as_str)
 }
 
 /// The Deployment whose pods take a predictor's calls.

@@ -56,6 +56,7 @@ pub(super) fn examine<'a>(ask: &Inquiry<'a>, object: &'a Object) -> Option<Repor
     let (cause, fix) = message.rsplit_once("; fix: ").unwrap_or((message, code.usual_fix()));
     let finding = Finding::new(code, cause)
         .quote(format!("the operator reports Ready=False: {code}"))
+        .quote_all(object.items("status.evidence").iter().filter_map(|line| line.as_str()))
         .fix(fix)
         .transient_if(object.condition("Stalled", true).is_none());
     Some(Report::from(finding).and(below))

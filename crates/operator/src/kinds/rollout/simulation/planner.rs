@@ -86,7 +86,9 @@ impl Simulation {
             let (answers, mut live) = (&mut world.answers, pods(&self.cluster.pods.live));
             match plan.need {
                 None => return plan,
-                Some(Need::Family) => unreachable!(),
+                Some(Need::Children | Need::Family | Need::Health(_) | Need::UpgradeTurn) => {
+                    unreachable!()
+                }
                 Some(Need::Fresh(key)) => {
                     let found = live.find(|pod| pod["metadata"]["name"] == key.name);
                     answers.fresh.insert(key, found);

@@ -7,6 +7,8 @@
 mod history;
 mod observe;
 mod phase;
+#[cfg(test)]
+mod simulation;
 mod snapshot;
 mod trial;
 mod upgrades;

@@ -112,11 +112,15 @@ fn manifest(kind: Kind, parent: &Value, stored: BTreeMap<String, StoredField>) -
     }
     let own = |field: &str| {
         let pairs = parent["metadata"][field].as_object().into_iter().flatten();
-        // Ours reach no child, but say how the workload scales and is served.
-        let own = pairs.filter(|(key, _)| is_inherited(key) || key.starts_with("candor.run/"));
+        let own = pairs.filter(|(key, _)| is_inherited(key) || is_setting(key));
         own.map(|(key, value)| (key.clone(), text(value, "").to_owned())).collect()
     };
     Manifest { labels: own("labels"), annotations: own("annotations"), spec, stored }
+}
+
+/// Ours reach no child, but say how the workload scales and is served. One is `deploy`'s own record.
+fn is_setting(annotation: &str) -> bool {
+    annotation.strip_prefix("candor.run/").is_some_and(|name| name != "deployed")
 }
 
 /// Also removes the maps that held nothing else, which `kubectl scale` makes.

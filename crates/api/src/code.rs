@@ -87,6 +87,7 @@ codes! {
     "Crashes" {
         OutOfMemory: "The kernel kills the container for want of memory" => "raise the memory limit",
         ApplicationCrashed: "The program exits with an error" => "fix the quoted error",
+        UpstreamUnavailable: "The code cannot load, because a service that it needs does not answer" => "start that service, or correct its address",
         ProcessFinished: "The program exits cleanly, and is restarted for ever" => "keep it in the foreground, or run it as a Job",
         FileAccessDenied: "The container's securityContext forbids access to a file" => "mount an emptyDir there, or set fsGroup",
         PortConflict: "Two containers of one pod use the same port" => "move one of them to another port",

@@ -24,6 +24,33 @@ pub struct LastWords {
     pub fix: String,
 }
 
+/// Where a container knows its failure to lie. It is a last line after the [`LastWords`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// Only another revision can mend it.
+    Revision,
+    /// The same, unless the container reads a Secret, a ConfigMap or a shared volume.
+    RevisionOrConfig,
+    Unknown,
+}
+
+impl Origin {
+    pub const fn line(self) -> &'static str {
+        match self {
+            Self::Revision => "origin: this revision\n",
+            Self::RevisionOrConfig => "origin: this revision, or its configuration\n",
+            Self::Unknown => "",
+        }
+    }
+
+    pub fn of(termination_message: &str) -> Self {
+        let last = termination_message.lines().last();
+        let is_stated = |origin: &Self| last == Some(origin.line().trim_end());
+        let stated = [Self::Revision, Self::RevisionOrConfig].into_iter().find(is_stated);
+        stated.unwrap_or(Self::Unknown)
+    }
+}
+
 const EVIDENCE_LINES: usize = 6;
 const LINE_BYTES: usize = 480;
 
@@ -69,7 +96,7 @@ impl FromStr for LastWords {
 
 #[cfg(test)]
 mod tests {
-    use super::{Code, LastWords};
+    use super::{Code, LastWords, Origin};
 
     fn words(text: &str, lines: usize) -> LastWords {
         let evidence = vec![text.to_owned(); lines];
@@ -78,13 +105,17 @@ mod tests {
 
     #[test]
     fn they_are_read_as_written() {
-        let written = words("fix: [x] > y", 2);
-        assert_eq!(written.to_string().parse::<LastWords>().unwrap(), written);
+        let written = words("fix: [x] > y origin: this revision", 2);
+        for origin in [Origin::Revision, Origin::RevisionOrConfig, Origin::Unknown] {
+            let text = written.to_string() + origin.line();
+            assert_eq!((text.parse().ok(), Origin::of(&text)), (Some(written.clone()), origin));
+        }
     }
 
     #[test]
     fn long_ones_fit_a_termination_message() {
         let text = words(&"é\n\u{1b}".repeat(5000), 100).to_string();
+        let text = text + Origin::RevisionOrConfig.line();
         assert!(text.len() < 4096, "{}", text.len());
         assert_eq!(text.parse::<LastWords>().unwrap().evidence.len(), 6);
     }

@@ -35,7 +35,7 @@ pub use kind::{
     CronJobTrigger, DeploymentConfig, Function, HttpTrigger, ImageStream, Kind, Names, NatsTrigger,
     Object, SeldonDeployment, Served,
 };
-pub use last_words::{LastWords, NotLastWords};
+pub use last_words::{LastWords, NotLastWords, Origin};
 pub use problem::{FieldPath, Problem, Severity, Step, nearest, quoted};
 pub use quantity::{Quantity, QuantityError};
 pub use rollout::revision;

@@ -213,6 +213,9 @@ pub(crate) enum Wish {
     CreateUnowned(Value),
     /// A merge patch, which should name the `resourceVersion` that it rests on.
     Patch(Value),
+    /// The same, for fields of `spec` that a manifest leaves out. Like a default, they get no
+    /// owner, so that a later manifest sets them without a conflict.
+    Fill(Value),
 }
 
 /// Why an object is not ready.
@@ -260,6 +263,7 @@ impl From<&candor_why::Finding> for Cause {
             &finding.fix,
         );
         let evidence = finding.evidence.clone();
-        Self { clears_by_itself: finding.clears_by_itself(), evidence, ..cause }
+        let (clears_by_itself, is_certain) = (finding.clears_by_itself(), finding.is_certain());
+        Self { clears_by_itself, is_certain, evidence, ..cause }
     }
 }

@@ -64,6 +64,11 @@ impl Failure {
 }
 
 impl UnpackError {
+    /// Whether another try would fail alike, since the fault is in the code's own bytes.
+    pub fn is_permanent(&self) -> bool {
+        !matches!(self.0, Failure::Download { .. } | Failure::Write { .. })
+    }
+
     /// False when this machine's disk is at fault.
     pub fn is_workload_fault(&self) -> bool {
         !matches!(self.0, Failure::Write { .. })

@@ -55,6 +55,8 @@ pub struct Finding {
     pub(crate) confidence: Confidence,
     #[serde(skip)]
     transient: bool,
+    #[serde(skip)]
+    certain: bool,
 }
 
 /// Longer lines of evidence are cut.
@@ -64,6 +66,11 @@ impl Finding {
     /// Whether waiting may be enough, as for a slow pull or a node on its way.
     pub fn clears_by_itself(&self) -> bool {
         self.transient
+    }
+
+    /// Whether only another revision can mend it: no Secret, service, image or quota could.
+    pub fn is_certain(&self) -> bool {
+        self.certain
     }
 
     /// The most telling line. But for a pull's progress, it lasts as long as the cause.
@@ -81,6 +88,7 @@ impl Finding {
             fix: code.usual_fix().to_owned(),
             confidence: Confidence::Confirmed,
             transient: false,
+            certain: false,
         }
     }
 
@@ -119,6 +127,10 @@ impl Finding {
 
     pub(crate) fn inferred_if(self, guess: bool) -> Self {
         if guess { Self { confidence: Confidence::Inferred, ..self } } else { self }
+    }
+
+    pub(crate) fn certain_if(self, certain: bool) -> Self {
+        Self { certain, ..self }
     }
 
     pub(crate) fn transient(self) -> Self {

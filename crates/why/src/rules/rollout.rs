@@ -24,7 +24,7 @@ pub(super) fn revisions<'a>(ask: &Inquiry<'a>, config: &'a Object) -> Report {
     let restored = restored.filter(|_| latest.annotation(PHASE) == "Failed");
     let mut report: Report =
         [latest].into_iter().chain(restored).map(|it| ask.examine(it)).collect();
-    // Omitted replicas look like a hang.
+    // Having no replicas looks like a hang.
     if report.state == State::Asleep {
         report.waiting.extend(config.texts("status.warnings").map(|it| format!("{config}: {it}")));
     }
@@ -38,6 +38,8 @@ pub(super) fn revision<'a>(ask: &Inquiry<'a>, controller: &'a Object) -> Report 
         ("Failed", Ok(LastWords { code, summary, evidence, fix })) => {
             Finding::new(code, summary).quote_all(evidence).fix(fix).into()
         }
+        // It waits for nothing but to be scaled up.
+        ("Pending", _) if !controller.annotation(STEP).is_empty() => Report::asleep(),
         ("New" | "Pending" | "Running", _) => {
             let pods = workload::replica_set(ask, controller);
             let report = task_of(ask, controller).map(|task| ask.examine(task)).unwrap_or_default();

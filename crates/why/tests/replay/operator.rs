@@ -1,6 +1,6 @@
 //! What the operator relies on. It has a Deployment, its ReplicaSets, pods and events, and no more.
 
-use candor_api::{Code, LastWords};
+use candor_api::{Code, LastWords, Origin};
 use candor_why::{Evidence, Finding, Subject, diagnose, refusal};
 use serde_json::{Value, json};
 
@@ -32,6 +32,35 @@ fn pods_are_explained_without_logs_nodes_or_secrets() {
     ] {
         let finding = first_finding(&mut Scenario::named(name)).expect(name);
         assert_eq!((finding.code, finding.clears_by_itself()), (code, clears), "{name}");
+    }
+}
+
+#[test]
+fn a_cause_is_certain_only_if_nothing_outside_the_revision_could_mend_it() {
+    for (name, is_certain) in [
+        ("command-not-in-image", true),
+        ("image-tag-not-found", false),
+        ("configmap-key-missing", false),
+        ("default-request-exceeds-quota", false),
+        ("application-throws-at-start", false),
+        ("memory-limit-exceeded", false),
+    ] {
+        assert_eq!(first_finding(&mut Scenario::named(name)).unwrap().is_certain(), is_certain);
+    }
+    let secret = json!([{"secretRef": {"name": "db"}}]);
+    for (origin, sources, is_certain) in [
+        (Origin::Revision, &secret, true),
+        (Origin::RevisionOrConfig, &secret, false),
+        (Origin::RevisionOrConfig, &json!([]), true),
+        (Origin::Unknown, &json!([]), false),
+    ] {
+        let mut scenario = Scenario::named("application-throws-at-start");
+        let message = format!("[ApplicationCrashed] it failed\nfix: mend it\n{}", origin.line());
+        let pod = scenario.first("Pod");
+        pod["spec"]["containers"][0] = json!({"name": "billing", "envFrom": sources});
+        pod["status"]["containerStatuses"][0]["state"] =
+            json!({"terminated": {"exitCode": 1, "message": message}});
+        assert_eq!(first_finding(&mut scenario).unwrap().is_certain(), is_certain, "{origin:?}");
     }
 }
 

@@ -1,11 +1,11 @@
 //! Puts a failure briefly enough for a termination message.
 
-use candor_api::{Code, LastWords};
+use candor_api::{Code, LastWords, Origin};
 use candor_provision::FetchError;
 use candor_provision::diagnosis::Cause;
 use candor_runtime::StartError;
 
-use super::Fault;
+use super::{Fault, origin};
 
 /// Enough for a traceback's last two frames.
 const LINES_BEFORE_ERROR: usize = 4;
@@ -24,7 +24,7 @@ impl Fault {
     pub(super) fn new(code: Code, summary: String, fix: &str) -> Self {
         let message = format!("{summary}\n  hint: {fix}");
         let words = LastWords { code, summary, evidence: Vec::new(), fix: fix.to_owned() };
-        Self { message, words: Box::new(words) }
+        Self { message, words: Box::new(words), origin: Origin::Unknown }
     }
 }
 
@@ -37,13 +37,28 @@ impl From<StartError> for Fault {
 impl Fault {
     pub(super) fn of_start(workload: &str, error: StartError) -> Self {
         let message = format!("the {workload} cannot start: {error}");
+        let origin = origin_of(&error);
         let words = match &error {
+            StartError::Import { explanation, .. } | StartError::Load { explanation, .. }
+                if origin::is_upstream(explanation, &error_line(explanation)) =>
+            {
+                LastWords {
+                    code: Code::UpstreamUnavailable,
+                    summary: format!("the {workload} cannot reach a service as it starts"),
+                    evidence: error_first(explanation),
+                    fix: "start that service, or correct its address; the pod keeps trying".into(),
+                }
+            }
             StartError::Import { handler, explanation } => LastWords {
                 code: Code::ApplicationCrashed,
                 summary: format!("the handler {handler} cannot be loaded"),
                 evidence: error_first(explanation),
-                fix: "correct the code or its dependencies; `candor run` loads it on your machine"
-                    .to_owned(),
+                fix: match origin {
+                    Origin::Revision => "correct the code or its dependencies",
+                    _ => "check the code, and the settings and services that it uses as it loads",
+                }
+                .to_owned()
+                    + "; `candor run` loads it on your machine",
             },
             StartError::Load { what, explanation } => LastWords {
                 code: Code::ApplicationCrashed,
@@ -67,14 +82,42 @@ impl Fault {
             _ => split(Code::InitFailed, &error.to_string()),
         };
         let words = LastWords { fix: error.missing_package_fix().unwrap_or(words.fix), ..words };
-        Self { message, words: Box::new(words) }
+        Self { message, words: Box::new(words), origin }
     }
+}
+
+fn origin_of(error: &StartError) -> Origin {
+    match error {
+        StartError::Load { what, explanation } if !what.starts_with("the class ") => {
+            origin::of_saved_model(explanation, &error_line(explanation))
+        }
+        StartError::Import { explanation, .. } | StartError::Load { explanation, .. } => {
+            origin::of_code(explanation, &error_line(explanation))
+        }
+        StartError::Unpack(error) if error.is_permanent() => Origin::Revision,
+        StartError::Install(error) => match error.cause() {
+            Cause::Conflict | Cause::InvalidFile => Origin::Revision,
+            // A Secret may name the index.
+            Cause::NotFound => Origin::RevisionOrConfig,
+            _ => Origin::Unknown,
+        },
+        StartError::Setting { .. } | StartError::Unit { .. } => Origin::RevisionOrConfig,
+        _ => Origin::Unknown,
+    }
+}
+
+fn error_line(traceback: &str) -> String {
+    error_first(traceback).into_iter().next().unwrap_or_default()
 }
 
 impl From<FetchError> for Fault {
     fn from(error: FetchError) -> Self {
         let message = error.to_string();
-        Self { words: Box::new(split(Code::InitFailed, &message)), message }
+        Self {
+            words: Box::new(split(Code::InitFailed, &message)),
+            message,
+            origin: Origin::Unknown,
+        }
     }
 }
 

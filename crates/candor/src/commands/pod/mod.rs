@@ -7,6 +7,7 @@ mod graph;
 mod last_words;
 mod model;
 mod nats;
+mod origin;
 mod prepare;
 mod secrets;
 
@@ -15,7 +16,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use candor_api::{Code, LastWords};
+use candor_api::{Code, LastWords, Origin};
 use candor_runtime::pod::listen_everywhere;
 use candor_runtime::{Line, Log};
 
@@ -63,6 +64,7 @@ enum Step {
 struct Fault {
     message: String,
     words: Box<LastWords>,
+    origin: Origin,
 }
 
 impl Pod {
@@ -92,8 +94,9 @@ impl Pod {
         };
         let outcome = outcome.ok_or_else(|| Failure::unable("stopped before it had finished"))?;
         let outcome = outcome.and_then(|()| self.once.as_deref().map_or(Ok(()), note_finished));
-        let Err(Fault { message, words }) = outcome else { return Ok(()) };
-        if let Err(error) = fs::write(&self.termination_log, last_words::message(*words)) {
+        let Err(Fault { message, words, origin }) = outcome else { return Ok(()) };
+        let last_words = last_words::message(*words) + origin.line();
+        if let Err(error) = fs::write(&self.termination_log, last_words) {
             output::warning(format!("cannot write {}: {error}", self.termination_log.display()));
         }
         Err(Failure::workload(message))

@@ -54,6 +54,26 @@ impl<'a> Container<'a> {
         self.is_init
     }
 
+    /// Whether it has variables or files that can change while the pod's spec does not.
+    pub(super) fn reads_config(&self) -> bool {
+        let is_reference =
+            |it: &Value| it.has("valueFrom.secretKeyRef") || it.has("valueFrom.configMapKeyRef");
+        // Kubernetes mounts the account's token, and a function's code is immutable.
+        let is_fixed = |volume: &Value| {
+            let name = volume.text("name");
+            volume["emptyDir"].is_object()
+                || volume["downwardAPI"].is_object()
+                || name.starts_with("kube-api-access-")
+                || name == "candor-source"
+        };
+        let is_mounted = |volume: &&Value| {
+            self.spec.items("volumeMounts").iter().any(|mount| mount["name"] == volume["name"])
+        };
+        !self.spec.items("envFrom").is_empty()
+            || self.spec.items("env").iter().any(is_reference)
+            || !self.pod.items("spec.volumes").iter().filter(is_mounted).all(is_fixed)
+    }
+
     /// Whether exiting with 0 is what it is meant to do.
     pub(super) fn may_finish(&self) -> bool {
         self.blocks_start() || matches!(self.pod.text("spec.restartPolicy"), "Never" | "OnFailure")

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use candor_api::{Code, LastWords};
+use candor_api::{Code, LastWords, Origin};
 use serde_json::Value;
 
 use super::{Container, probe};
@@ -82,7 +82,12 @@ fn out_of_memory(container: &Container, run: &Value) -> Option<Finding> {
 
 fn last_words(ask: &Inquiry, container: &Container, run: &Value) -> Option<Finding> {
     let LastWords { code, summary, evidence, fix } = run.text("message").parse().ok()?;
-    let finding = Finding::new(code, summary).quote_all(evidence).fix(fix);
+    let is_certain = match Origin::of(run.text("message")) {
+        Origin::Revision => true,
+        Origin::RevisionOrConfig => !container.reads_config(),
+        Origin::Unknown => false,
+    };
+    let finding = Finding::new(code, summary).quote_all(evidence).fix(fix).certain_if(is_certain);
     Some(match code {
         Code::DnsFailing => dependency::with_dns_health(ask, container.pod, finding),
         _ => finding,
@@ -102,14 +107,18 @@ pub(super) fn cannot_start(container: &Container, message: &str) -> Option<Findi
     if message.contains("OOM-killed") {
         let limit = container.spec.text("resources.limits.memory");
         let summary = format!("the memory limit of {container}, {limit}, is too small to start it");
-        return Some(Finding::new(Code::MemoryLimitTooSmall, summary).quote(message));
+        let finding = Finding::new(Code::MemoryLimitTooSmall, summary).quote(message);
+        // A limit that is merely tight can be enough at the next try.
+        return Some(finding.certain_if(limit.ends_with('m')));
     }
     let failure = pattern!(r#"exec: "([^"]*)": .*|executable file `?([^` ]*)`? not found.*"#);
     let (reason, [command]) = failure.captures(message)?.extract();
     let image = container.spec.text("image");
     let finding =
         Finding::new(Code::CommandNotFound, format!("image {image:?} cannot run {command:?}"));
-    let finding = finding.quote(reason.trim_end_matches(": unknown"));
+    let mut mounts = container.spec.items("volumeMounts").iter();
+    let is_mounted = mounts.any(|mount| Path::new(command).starts_with(mount.text("mountPath")));
+    let finding = finding.quote(reason.trim_end_matches(": unknown")).certain_if(!is_mounted);
     Some(if command.contains(' ') {
         finding.fix("give the command and each argument as separate items of the list")
     } else if reason.contains("permission denied") {
@@ -169,7 +178,8 @@ fn shell_lacks_command(container: &Container, run: &Value, log: &Log) -> Option<
     };
     let summary =
         format!("image {:?} cannot run a command of {container}", container.spec.text("image"));
-    Some(Finding::new(Code::CommandNotFound, summary).quote(log_line(line)))
+    let finding = Finding::new(Code::CommandNotFound, summary).quote(log_line(line));
+    Some(finding.certain_if(!container.reads_config()))
 }
 
 fn port_conflict(container: &Container, log: &Log) -> Option<Finding> {

@@ -54,6 +54,12 @@ def with_categories(table):
     return table[["age", "city"]].astype({"city": "category"})
 
 
+def offices():
+    """XGBoost saves only the start of the last city, for the letters outside ASCII before it."""
+    cities = ["Köln", "NYC", "Oslo", "São Paulo", "Zürich", None]
+    return pd.DataFrame({"city": cities * 4, "floor": [3, 1, 2] * 8})
+
+
 def fit():
     table, reviews = people(0, 120), texts(0, 60)
     numbers, is_old = table[NUMBERS], (table.age + 30 * (table.city == "Oslo") > 60).astype(int)
@@ -74,6 +80,13 @@ def fit():
         "softmax": xgboost.XGBClassifier(objective="multi:softmax", **trees).fit(
             numbers.to_numpy(), table.age % 3
         ),
+        "offices": xgboost.XGBRegressor(enable_categorical=True, **trees).fit(
+            offices().astype("category"), list(range(6)) * 4
+        ),
+        "encoder": make_pipeline(
+            make_column_transformer((OneHotEncoder(handle_unknown="ignore"), ["member", "age"])),
+            LogisticRegression(),
+        ).fit(table, is_old),
         "categories": xgboost.XGBRegressor(enable_categorical=True, **trees).fit(
             with_categories(table), is_old
         ),

@@ -27,6 +27,7 @@ class Model:
         table["at"] = pandas.to_datetime(["2020-01-02", None])
         return {"all": table, "numbers": table[["n", "p"]], "column": table.word}[names[0]]
 """
+RELAY = "class Model:\n    def transform_input(self, X, names): return X"
 BATCHING = [{"name": "max_batch_size", "type": "INT", "value": "8"}]
 
 
@@ -52,8 +53,14 @@ def site(tmp_path_factory):
         (folder / "settings.json").write_text(json.dumps(settings | off))
         servers.start(["mlserver", "start", "."], [rest, rpc], "mlserver", OMP_NUM_THREADS="1")
 
-        deployments = [deployment(name, graph, protocol="v2") for name, graph in graphs.items()]
-        deployments += [deployment(f"{it}-seldon", graphs[it]) for it in ("pipeline", "binary")]
+        in_v2 = [name for name in graphs if name not in ("offices", "encoder")]
+        deployments = [deployment(name, graphs[name], protocol="v2") for name in in_v2]
+        seldon = ("pipeline", "binary", "offices")
+        deployments += [deployment(f"{it}-seldon", graphs[it]) for it in seldon]
+        (folder / "relay").mkdir()
+        (folder / "relay/Model.py").write_text(RELAY)
+        relay = python_server("relay", "relay") | {"type": "TRANSFORMER"}
+        deployments.append(deployment("relayed", relay | {"children": [graphs["encoder"]]}))
         deployments.append(deployment("frames", python_server("frames", "frames")))
         candor = servers.candor(deployments, {}, "mlserver", OMP_NUM_THREADS="1")
         servers.wait()
@@ -283,6 +290,31 @@ def test_the_seldon_protocol_matches_names_and_keeps_types(site, seed):
 def test_a_frames_columns_become_seldons_names(site, part, form, expected):
     url = f"http://{site.candor}/seldon/default/frames/api/v1.0/predictions"
     assert post(url, {"data": {"names": [part], **form}})[1]["data"] == expected
+
+
+def test_each_category_gets_its_own_answer_when_it_comes_alone(site):
+    def predict(row):
+        url = f"http://{site.candor}/seldon/default/offices-seldon/api/v1.0/predictions"
+        return post(url, {"data": {"names": ["city", "floor"], "ndarray": [row]}})
+
+    table = tabular.offices()
+    scores = site.models["offices"].predict(table.astype("category"))
+    assert len(set(scores)) == 6
+    for row, score in zip(table[:6].to_numpy().tolist(), scores):
+        assert predict(row)[1]["data"]["ndarray"] == [pytest.approx(score)], row
+    assert predict([2, 2.0])[1]["data"]["ndarray"] == [pytest.approx(scores[2])]
+    assert predict(["Oslo", None])[0] == 200
+    for row in (["Atlantis", 1], ["Oslo", 0], ["Oslo", 1.5], [5, 1]):
+        status, answer = predict(row)
+        assert (status, "which category" in answer["status"]["info"]) == (400, True), row
+
+
+def test_categories_survive_a_transformer_that_makes_text_of_them(site):
+    table = people(0, 120).dropna()[:9]
+    url = f"http://{site.candor}/seldon/default/relayed/api/v1.0/predictions"
+    _, answer = post(url, {"data": {"ndarray": table.to_numpy().tolist()}})
+    chances = site.models["encoder"].predict_proba(table)
+    np.testing.assert_allclose(answer["data"]["ndarray"], chances)
 
 
 def test_batched_frames_get_their_own_rows_beside_a_bad_one(site):

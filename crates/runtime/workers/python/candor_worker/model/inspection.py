@@ -18,11 +18,8 @@ MODULES = ("numpy", "pandas", "sklearn", "joblib", "xgboost", "yaml", "seldon_co
 PICKLES = (".joblib", ".pkl", ".pickle", ".sav")
 # How joblib may have compressed a file, by its first bytes.
 COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ": "lzma", b"]\0\0": "lzma"}
-# What shows that a model takes DataFrames: named columns, or XGBoost's type for categories.
-MARKS_OF_FRAMES = {
-    "SKLEARN_SERVER": (b"feature_names_in_", b"pandas.", b"xgboost.sklearn"),
-    "XGBOOST_SERVER": (b'"c"', b"SL\0\0\0\0\0\0\0\1c"),
-}
+# What shows that a scikit-learn model takes DataFrames.
+MARKS_OF_FRAMES = (b"feature_names_in_", b"pandas.", b"xgboost.sklearn")
 MAX_DEPTH = 3
 CHUNK, OVERLAP = 1 << 20, 256
 
@@ -127,7 +124,8 @@ def location(module: str) -> Optional[str]:
 
 def main(folder: str, file: str, server: str) -> None:
     uses: Set[str] = set()
-    saved = scan(file, uses, MARKS_OF_FRAMES[server]) if file else read_class(folder, uses)
+    marks = MARKS_OF_FRAMES if server == "SKLEARN_SERVER" else ()
+    saved = scan(file, uses, marks) if file else read_class(folder, uses)
     if server == "XGBOOST_SERVER":
         version = old_xgboost_version(file) or saved.get("xgboost")
         saved = {"xgboost": version} if version else {}

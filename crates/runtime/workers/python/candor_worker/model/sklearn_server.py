@@ -6,7 +6,7 @@ from typing import Any
 
 from .. import stdlib
 from ..loader import LoadError
-from . import tables
+from . import categories, tables
 from .contract import bad_data
 from .prepackaged import Prepackaged
 from .tables import Columns
@@ -30,6 +30,7 @@ class Sklearn(Prepackaged):
 
         steps = _steps(model)
         self.feature_names = _feature_names(model) or _feature_names(steps[0])
+        self._spellings = categories.spellings(model, self.feature_names or [])
         self._takes_texts = hasattr(steps[0], "build_analyzer")
         # A first step of the user's own records nothing, though a later step may.
         self._was_fitted_on_array = hasattr(steps[0], "n_features_in_") and not self.feature_names
@@ -43,7 +44,7 @@ class Sklearn(Prepackaged):
     def from_columns(self, columns: Columns) -> Any:
         if self._takes_texts or self._was_fitted_on_array:
             return self.from_array(tables.matrix(columns.values()))
-        return tables.frame(self.in_order(columns))
+        return tables.frame(categories.restore(self.in_order(columns), self._spellings))
 
     def from_array(self, array: Any) -> Any:
         if not self._takes_texts:

@@ -11,7 +11,7 @@ import json
 from typing import Any
 
 from .. import stdlib
-from . import tables
+from . import codebooks, tables
 from .contract import bad_data
 from .prepackaged import Prepackaged
 from .tables import Columns
@@ -32,12 +32,7 @@ class Xgboost(Prepackaged):
         self._options = {"feature_names": self.feature_names}
         if "c" in types:
             self._options.update(feature_types=types, enable_categorical=True)
-        # Older releases know a category only by its code.
-        self._categorical = [
-            name
-            for name, kind in zip(self.feature_names or (), types)
-            if kind == "c" and hasattr(booster, "get_categories")
-        ]
+        self._codebooks = codebooks.read(booster) if "c" in types else {}
 
         estimator = json.loads(booster.attr("scikit_learn") or "{}")
         kind = estimator.get("_estimator_type") or estimator.get("type", "")
@@ -50,8 +45,8 @@ class Xgboost(Prepackaged):
     def from_columns(self, columns: Columns) -> Any:
         self.check_complete(columns)
         columns = self.in_order(columns)
-        if self._categorical:
-            return tables.frame(columns)
+        for name, codebook in self._codebooks.items():
+            columns[name] = codebook.encode(columns[name])
         return self.from_array(tables.matrix(columns.values()))
 
     def from_array(self, array: Any) -> Any:
@@ -95,19 +90,4 @@ class Xgboost(Prepackaged):
         return self._numpy.array(self._labels)[chosen] if self._labels else chosen
 
     def _matrix(self, features: Any) -> Any:
-        if not tables.is_frame(features):
-            return self._xgboost.DMatrix(features, **self._options)
-        columns = {
-            name: _categories(values) if name in self._categorical else values.astype("f")
-            for name, values in features.items()
-        }
-        return self._xgboost.DMatrix(features.assign(**columns), enable_categorical=True)
-
-
-def _categories(values: Any) -> Any:
-    """XGBoost has no categories that are floats, but gRPC and missing values make them so."""
-    pandas = stdlib.module("pandas")
-    known = values.dropna().unique()
-    if values.dtype.kind == "f":
-        known = known.astype("int64")
-    return pandas.Categorical(values, categories=list(known))
+        return self._xgboost.DMatrix(features, **self._options)

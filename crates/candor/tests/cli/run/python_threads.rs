@@ -61,6 +61,8 @@ fn code_that_needs_the_main_thread_takes_turns() {
     for (setup, statement, reason) in [
         ("DB = __import__('sqlite3').connect(':memory:')", "DB.execute('select 1')", "SQLite"),
         ("import sqlite3; DB = sqlite3.connect('')", "DB.execute('select 1')", "SQLite"),
+        ("import random", "random.seed(1)", "random generator"),
+        ("import locale", "locale.setlocale(locale.LC_ALL, 'C')", "locale"),
         ("import os", "os.chdir('/')", "working directory"),
         ("import signal", "signal.signal(signal.SIGUSR1, signal.SIG_DFL)", "signals"),
         (
@@ -80,14 +82,65 @@ fn code_that_needs_the_main_thread_takes_turns() {
 }
 
 #[test]
+fn no_call_undoes_the_transaction_of_another() {
+    let open = "sqlite3.connect('', check_same_thread=False)";
+    for (setup, connection) in [
+        (format!("kept = {open}"), "kept"),
+        (format!("class Store:\n def __init__(it): it.db = {open}\nstore = Store()"), "store.db"),
+        (
+            format!("kept = None\ndef lazy():\n global kept\n kept = kept or {open}\n return kept"),
+            "lazy()",
+        ),
+    ] {
+        let server = serve(&format!(
+            r#"
+import sqlite3, time
+{setup}
+def main(event, context):
+    db = {connection}
+    db.execute("create table if not exists notes (n)")
+    db.execute("insert into notes values (1)")
+    time.sleep(0.02)
+    seen = db.cursor().execute("select count(*) from notes").fetchone()[0]
+    db.rollback()
+    return seen
+"#
+        ));
+        assert_eq!(at_once(&server, 6, ""), ["1"; 6], "{setup}");
+        server.await_log("they share a database connection");
+    }
+}
+
+#[test]
+fn every_thread_starts_with_the_settings_of_the_import() {
+    let server = serve(
+        r#"
+import contextvars, decimal, threading
+decimal.getcontext().rounding = decimal.ROUND_HALF_UP
+currency = contextvars.ContextVar("currency", default="none")
+currency.set("EUR")
+meeting = threading.Barrier(4)
+def main(event, context):
+    decimal.getcontext().Emax = mine = 100 + meeting.wait()
+    meeting.wait()
+    price = decimal.Decimal("0.125").quantize(decimal.Decimal("0.01"))
+    return f"{price} {currency.get()} {decimal.getcontext().Emax == mine}"
+"#,
+    );
+    assert_eq!(at_once(&server, 4, ""), ["0.13 EUR True"; 4]);
+}
+
+#[test]
 fn code_that_is_fit_for_threads_still_overlaps() {
     let server = serve(
         r#"
 import signal, sqlite3, threading
 signal.signal(signal.SIGTERM, signal.SIG_DFL)
 shared = sqlite3.connect(":memory:", check_same_thread=False)
+guard = threading.Lock()
 meeting = threading.Barrier(2, timeout=60)
 def main(event, context):
+    with guard: shared.commit()
     sqlite3.connect(":memory:").close()
     return str(meeting.wait() < 2)
 "#,
@@ -100,11 +153,11 @@ fn calls_take_turns_once_one_has_failed_on_another_thread() {
     let server = serve(
         r#"
 import threading, time
-hidden = __import__("sqlite3").connect("")
+hidden = [__import__("sqlite3").connect("")]
 meeting = threading.Barrier(2)
 def main(event, context):
     meeting.wait() if event["data"] else time.sleep(0.02)
-    hidden.execute("select 1")
+    hidden[0].execute("select 1")
     return "ok"
 "#,
     );

@@ -217,6 +217,7 @@ def use(module):
         ("0", 200, JSON, "0"),
         ("('gone', 404)", 404, HTML, "gone"),
         ("abort(404, '<b>')", 404, TEXT, "<b>"),
+        ("(['a'], [])", 200, "application/json", '[["a"], []]'),
         ("then(mine.set_header('Content-Type', 'a/b+json'), {})", 200, "a/b+json", "{}"),
         (f"{use('numpy')}.array([[1.5], [2]])", 200, JSON, "[[1.5], [2.0]]"),
         (f"{{'n': {use('numpy')}.int64(3)}}", 200, JSON, '{"n": 3}'),

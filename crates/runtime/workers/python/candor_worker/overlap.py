@@ -14,6 +14,7 @@ import threading
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, Callable, Iterator
 
+from . import stdlib
 from .event_loop import current_loop
 from .loader import LoadError
 from .results import is_instance
@@ -26,6 +27,8 @@ _PROCESS_WIDE = {
     "setitimer": "it uses signals",
     "add_signal_handler": "it uses signals",
     "chdir": "it changes the working directory",
+    "setlocale": "it sets the locale",
+    "tzset": "it sets the time zone",
     "redirect_stdout": "it redirects standard output",
 }
 # What libraries say when they are used from a second thread.
@@ -84,12 +87,14 @@ def obstacle(root: str) -> str | None:
     loop = current_loop()
     if loop and not loop.is_running():
         return "its import set up an event loop"
-    return next((reason for module in _own_modules(root) for reason in _obstacles(module)), None)
+    modules = {module: list(_nested(_code_of(module))) for module in _own_modules(root)}
+    reasons = (reason for module, own in modules.items() for reason in _obstacles(module, own))
+    shared = "they share a database connection" if _shares_connection(modules) else None
+    return next(reasons, shared)
 
 
-def _obstacles(module: ModuleType) -> Iterator[str]:
+def _obstacles(module: ModuleType, own: list[CodeType]) -> Iterator[str]:
     values = list(vars(module).values())
-    own = list(_nested(_code_of(module)))
     names = {name for code in own for name in code.co_names}
     if any(_keeps_sqlite(code, "sqlite3" in names) for code in own):
         yield "it keeps an SQLite connection"
@@ -109,6 +114,43 @@ def _obstacles(module: ModuleType) -> Iterator[str]:
         sends_signals = used & {"kill", "killpg", "send_signal"}
         if "signal" in used and not sends_signals and any(n.startswith("SIG") for n in used):
             yield "it uses signals"
+        if {"random", "seed"} <= used:
+            yield "it seeds a shared random generator"
+
+
+def _shares_connection(modules: dict[ModuleType, list[CodeType]]) -> bool:
+    """A connection has one transaction, so a call would commit or undo the work of another."""
+    codes = [code for own in modules.values() for code in own]
+    if any({"Lock", "RLock"} & set(code.co_names) for code in codes):
+        return False  # Its author has thought of threads.
+    functions = [code for code in codes if code.co_flags & _FUNCTION_FLAG]
+    used = {name for code in functions for name in code.co_names}
+    if used & {"cursor", "commit"} and any(map(_connects_a_global, functions)):
+        return True
+    own_names = [module.__name__ for module in modules]
+    kept = [pair for module in modules for pair in vars(module).items()]
+    holders = [value for _, value in kept if _module_of(value) in own_names]
+    kept += [pair for holder in holders for pair in getattr(holder, "__dict__", {}).items()]
+    return any(name in used and _is_connection(type(value)) for name, value in kept)
+
+
+def _module_of(value: Any) -> object:
+    """Where a class, or the class of an instance, was defined."""
+    return getattr(value if issubclass(type(value), type) else type(value), "__module__", None)
+
+
+def _connects_a_global(code: CodeType) -> bool:
+    if not {"connect", "Session"} & set(code.co_names):
+        return False
+    steps = stdlib.module("dis").get_instructions(code)
+    return any(step.opname == "STORE_GLOBAL" for step in steps)
+
+
+def _is_connection(kind: type) -> bool:
+    """A connection or cursor of Python's database API, or a session of an ORM."""
+    if kind.__name__ == "scoped_session":  # SQLAlchemy's, which has one for each thread.
+        return False
+    return hasattr(kind, "fetchone") or (hasattr(kind, "commit") and hasattr(kind, "rollback"))
 
 
 def _keeps_sqlite(code: CodeType, imports_sqlite: bool) -> bool:

@@ -169,7 +169,8 @@ def _is_response_tuple(items: tuple[Any, ...]) -> bool:
         return False
     if len(items) == 3:
         return _is_status(items[1]) and _is_headers(items[2])
-    return _is_status(items[1]) or _is_headers(items[1])
+    # `(results, errors)` must keep its form when there are no errors.
+    return _is_status(items[1]) or (_is_headers(items[1]) and items[1] != [])
 
 
 def _is_status(value: object) -> bool:

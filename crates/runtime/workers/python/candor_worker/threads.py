@@ -12,6 +12,7 @@ can use signals, and whatever the import bound to the main thread.
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import os
 import sys
 import threading
@@ -40,6 +41,9 @@ class Threads:
         self._parked: list[None] = []
         self._main_needs_relief = False
         self._main_wakeups: SimpleQueue[None] = SimpleQueue()
+        # A thread starts with none of what the import has set, such as the rounding of decimals.
+        self._imported = contextvars.copy_context()
+        self._imported.run(_copy_decimal_context)
         sys.setswitchinterval(_SWITCH_SECONDS)
         wake_politely()
 
@@ -90,9 +94,11 @@ class Threads:
             self._parked.pop()
             self._wakeups.put(None)
         else:
-            threading.Thread(target=self._relieve, daemon=True).start()
+            run = self._imported.copy().run
+            threading.Thread(target=run, args=[self._relieve], daemon=True).start()
 
     def _relieve(self) -> NoReturn:
+        _copy_decimal_context()
         self._relief.release()
         self._channel.flush()
         repeat(self._relief_step)
@@ -115,6 +121,13 @@ class Threads:
         self._relief.release()
         # Whoever called is busy, and may have left finished replies behind.
         self._channel.flush()
+
+
+def _copy_decimal_context() -> None:
+    """It is changed in place, so threads must not share one."""
+    decimal = sys.modules.get("decimal")
+    if decimal and hasattr(decimal, "setcontext"):
+        decimal.setcontext(decimal.getcontext().copy())
 
 
 def repeat(step: Callable[[], None]) -> NoReturn:

@@ -106,7 +106,9 @@ class ExpressCall {
 
   /** Ends a response for a handler that has returned, and reports what it writes later. */
   endForHandler() {
-    const response = this.response.end();
+    const { response } = this;
+    // Middleware may have wrapped `end`, which then returns anything.
+    response.end();
     let isReported = false;
     for (const name of ["write", "end"]) {
       const real = Reflect.get(response, name);

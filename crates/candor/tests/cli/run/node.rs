@@ -35,6 +35,23 @@ fn a_handler_gets_the_event_and_context() {
 }
 
 #[test]
+fn middleware_may_end_the_response_later_as_a_session_store_does() {
+    let server = serve(
+        "exports.main = ({extensions: {response}}) => {
+            const end = response.end.bind(response);
+            let isEnding = false;
+            response.end = (...parameters) => {
+                if (!isEnding) setImmediate(end, ...parameters);
+                isEnding = true;
+                return false;
+            };
+            response.json({saved: true});
+        }",
+    );
+    assert_eq!(server.call("").ok(), r#"{"saved":true}"#);
+}
+
+#[test]
 fn results_and_the_response_work_as_with_express() {
     let server = serve(EVAL);
     let pid = server.call("process.pid").ok();

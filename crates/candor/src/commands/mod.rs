@@ -59,7 +59,7 @@ pub(crate) enum Command {
     },
     /// Delete objects, by name or by manifest
     Delete(delete::Delete),
-    /// Follow, repeat, undo or stop the rollout of a DeploymentConfig, as with oc
+    /// Follow, list, undo or restart the revisions of a function, model or app
     Rollout(rollout::Rollout),
     /// Point a tag of an ImageStream at an image
     Tag(tag::Tag),

@@ -6,8 +6,11 @@ mod model_files;
 mod ownership;
 mod plan;
 mod prune;
+mod revisions;
 mod secrets;
+pub(crate) mod stamps;
 mod superseded;
+mod patience;
 mod tracker;
 mod triggers;
 mod wait;
@@ -23,9 +26,10 @@ use serde_json::json;
 
 pub(crate) use self::apply::{Applied, Change, FIELD_MANAGER, delete};
 pub(crate) use self::generated::Kept;
-pub(crate) use self::ownership::STANDING_MANAGER;
-pub(crate) use self::plan::{Plan, check_size};
+pub(crate) use self::ownership::{STANDING_MANAGER, UNDO_MANAGER, hand_back};
+pub(crate) use self::plan::{PROJECT_LABEL, Plan, check_size};
 pub(crate) use self::prune::{prune_callers, prune_workloads};
+pub(crate) use self::revisions::{Stored, older_serving};
 use self::tracker::Tracker;
 use crate::failure::Failure;
 use crate::format::{self, Format};
@@ -34,6 +38,9 @@ use crate::output;
 /// How many requests are under way at once.
 const CONCURRENCY: usize = 16;
 pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+
+/// An annotation: what the last deployed manifest said of the fields that others may choose too.
+pub(crate) const DEPLOYED: &str = "candor.run/deployed";
 
 /// How a command that writes objects ends.
 #[derive(Clone, Copy)]
@@ -104,9 +111,12 @@ pub(crate) async fn follow(
     kind: Kind,
     object: DynamicObject,
     timeout: Duration,
+    until_stalled: bool,
 ) -> Result<(), Failure> {
     let applied = Applied { object, kind: Some(kind), change: Change::Unchanged };
-    wait::wait(client, &mut Tracker::new(vec![applied]), timeout).await
+    let mut tracker = Tracker::new(vec![applied]);
+    tracker.waits_until_stalled = until_stalled;
+    wait::wait(client, &mut tracker, timeout).await
 }
 
 /// Waits for what was written, and prints the addresses or the cause.

@@ -10,6 +10,9 @@ use super::FIELD_MANAGER;
 /// The manager of what outlasts a manifest that does not mention it: a pause, and a pipeline's tags.
 pub(crate) const STANDING_MANAGER: &str = "candor-command";
 
+/// The manager of what an undo writes, until [`hand_back`] has passed it on.
+pub(crate) const UNDO_MANAGER: &str = "candor-undo";
+
 const MANIFEST_WRITERS: [&str; 5] =
     [FIELD_MANAGER, "kubectl", "kubectl-client-side-apply", "kubectl-create", "before-first-apply"];
 
@@ -46,6 +49,35 @@ pub(super) fn take_over(
         ..taken.into_iter().next()?
     });
     Some(kept)
+}
+
+/// The entries with an undo's fields given to whoever wrote most of the spec `before` it. That
+/// tool's next server-side apply then meets no conflict, and removes what its manifest lacks.
+pub(crate) fn hand_back(
+    before: &[ManagedFieldsEntry],
+    after: &[ManagedFieldsEntry],
+) -> Option<Vec<ManagedFieldsEntry>> {
+    let is_undo = |entry: &ManagedFieldsEntry| entry.manager.as_deref() == Some(UNDO_MANAGER);
+    let undone = after.iter().find(|entry| is_undo(entry))?.fields_v1.as_ref()?;
+    let share = |entry: &ManagedFieldsEntry| {
+        let spec = entry.fields_v1.as_ref()?.0.get("f:spec")?;
+        let is_writer = entry.subresource.as_deref().unwrap_or_default().is_empty()
+            && entry.manager.as_deref() != Some(STANDING_MANAGER)
+            && !is_undo(entry);
+        // Only an apply can conflict.
+        is_writer.then(|| (entry.operation.as_deref() == Some("Apply"), spec.to_string().len()))
+    };
+    let writer = before.iter().filter(|entry| share(entry).is_some()).max_by_key(|it| share(it))?;
+    let is_writer = |entry: &ManagedFieldsEntry| {
+        (&entry.manager, &entry.operation, &entry.subresource)
+            == (&writer.manager, &writer.operation, &writer.subresource)
+    };
+    let held = after.iter().find(|entry| is_writer(entry)).and_then(|it| it.fields_v1.clone());
+    let mut fields = held.map_or(json!({}), |held| held.0);
+    json_patch::merge(&mut fields, &undone.0);
+    let others = after.iter().filter(|entry| !is_undo(entry) && !is_writer(entry)).cloned();
+    let writer = ManagedFieldsEntry { fields_v1: Some(FieldsV1(fields)), ..writer.clone() };
+    Some(others.chain([writer]).collect())
 }
 
 fn is_ours(entry: &ManagedFieldsEntry) -> bool {

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::failure::Failure;
 
-pub(super) const PROJECT_LABEL: &str = "candor.run/project";
+pub(crate) const PROJECT_LABEL: &str = "candor.run/project";
 
 /// The kinds that others need, each stage before the next. Other kinds follow, and triggers last.
 const FIRST: [&[&str]; 3] = [

@@ -1,25 +1,33 @@
-//! `candor rollout`: the verbs of `oc rollout`, for a DeploymentConfig.
+//! `candor rollout`: the revisions of any workload, and the other verbs of `oc rollout`.
 
 mod history;
+mod manager;
+mod restore;
 mod revisions;
 mod start;
+mod status;
 mod steer;
+mod undo;
+mod workload;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use candor_api::Kind;
 use clap::ArgAction;
-use kube::Client;
 use kube::api::DynamicObject;
+use serde_json::{Value, json};
 
-use crate::cluster::{self, Cluster, Phase, State, Target};
+use self::workload::{Config, Workload};
+use crate::cluster::{Cluster, Target};
 use crate::delivery::{self, LONGEST_WAIT};
 use crate::failure::Failure;
 use crate::format::Format;
 use crate::output;
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  candor rollout undo dc/shop && candor rollout status dc/shop")]
+#[command(
+    after_help = "Example:\n  candor rollout undo function/orders && candor rollout status function/orders"
+)]
 pub(crate) struct Rollout {
     #[command(subcommand)]
     verb: Verb,
@@ -34,7 +42,7 @@ enum Verb {
     #[command(after_help = "Example:\n  candor rollout status dc/shop --timeout 10m")]
     Status {
         #[command(flatten)]
-        config: Config,
+        workload: Workload,
 
         /// With false, print the present state and do not wait
         #[arg(short, long, value_name = "BOOL", default_value_t = true, action = ArgAction::Set)]
@@ -48,12 +56,20 @@ enum Verb {
         /// How long to wait; 0 sets no limit
         #[arg(long, value_name = "DURATION", default_value = "0", value_parser = delivery::parse_duration)]
         timeout: Duration,
+
+        /// Give up only once it is Stalled, for a hook that runs while a database or Secret may be on its way
+        #[arg(long)]
+        until_stalled: bool,
+
+        /// Print the state for programs
+        #[arg(short, long, value_name = "FORMAT")]
+        output: Option<Format>,
     },
     /// List the revisions, with why each was made and how it ended
     #[command(after_help = "Example:\n  candor rollout history dc/shop --revision 3")]
     History {
         #[command(flatten)]
-        config: Config,
+        workload: Workload,
 
         /// Show this revision alone, with its pod template
         #[arg(long, value_name = "NUMBER", default_value_t = 0, hide_default_value = true)]
@@ -63,7 +79,7 @@ enum Verb {
         #[arg(short, long, value_name = "FORMAT")]
         output: Option<Format>,
     },
-    /// Start a revision from the present template and tags
+    /// Start a revision of a DeploymentConfig from its present template and tags
     #[command(after_help = "Example:\n  candor rollout latest dc/shop")]
     Latest {
         #[command(flatten)]
@@ -73,49 +89,46 @@ enum Verb {
         #[arg(short, long, value_name = "FORMAT", value_parser = ["revision"])]
         output: Option<String>,
     },
-    /// Start a revision with the template and images of an earlier one
+    /// Put back the spec of an earlier revision
     #[command(after_help = "Example:\n  candor rollout undo dc/shop --to-revision 3")]
     Undo {
         #[command(flatten)]
-        config: Config,
+        workload: Workload,
 
-        /// The revision to return to [default: the last complete one before the latest]
+        /// The revision to return to [default: the last good one that differs from the spec]
         #[arg(long, value_name = "NUMBER", default_value_t = 0, hide_default_value = true)]
         to_revision: u32,
 
         /// Show that revision, and change nothing
         #[arg(long)]
         dry_run: bool,
+
+        /// Print the outcome for programs
+        #[arg(short, long, value_name = "FORMAT")]
+        output: Option<Format>,
     },
-    /// Hold back new revisions and scaling
+    /// Replace the pods, or try a revision that has failed again
+    #[command(after_help = "Example:\n  candor rollout restart function/orders")]
+    Restart {
+        #[command(flatten)]
+        workload: Workload,
+
+        /// Print the outcome for programs
+        #[arg(short, long, value_name = "FORMAT")]
+        output: Option<Format>,
+    },
+    /// Hold back a DeploymentConfig's new revisions and scaling
     #[command(after_help = "Example:\n  candor rollout pause dc/shop")]
     Pause(Config),
     /// End a pause
     #[command(after_help = "Example:\n  candor rollout resume dc/shop")]
     Resume(Config),
-    /// Stop the rollout that is under way, and restore the last complete revision
+    /// Stop a DeploymentConfig's rollout, and restore its last complete revision
     #[command(after_help = "Example:\n  candor rollout cancel dc/shop")]
     Cancel(Config),
-    /// Roll out the latest revision again after it has failed, hooks included
+    /// Roll out a DeploymentConfig's failed revision again, hooks included
     #[command(after_help = "Example:\n  candor rollout retry dc/shop")]
     Retry(Config),
-}
-
-#[derive(clap::Args)]
-struct Config {
-    /// The DeploymentConfig
-    #[arg(value_name = "[dc/]NAME", value_parser = parse_config)]
-    target: Target,
-}
-
-fn parse_config(text: &str) -> Result<Target, String> {
-    let (kind, name) = text.split_once('/').unwrap_or(("dc", text));
-    if cluster::parse_kind(kind) != Ok(Kind::DeploymentConfig) {
-        return Err(
-            "this takes a DeploymentConfig; `kubectl rollout` takes Kubernetes's own kinds".into(),
-        );
-    }
-    Ok(Target::new(Kind::DeploymentConfig, &cluster::parse_name(name)?))
 }
 
 impl Rollout {
@@ -124,12 +137,26 @@ impl Rollout {
         // As with oc, revision 0 means that none is named.
         let named = |revision: u32| (revision > 0).then_some(i64::from(revision));
         match self.verb {
-            Verb::Status { config, watch, revision, timeout } => {
+            Verb::Status { workload, watch, revision, timeout, until_stalled, output } => {
                 let limit = if timeout.is_zero() { LONGEST_WAIT } else { timeout };
-                status(client, &config.target, named(revision), watch.then_some(limit)).await
+                let target = workload.find(client).await?;
+                let wait = watch.then_some(status::Wait { limit, until_stalled });
+                status::print(client, &target, named(revision), wait, output).await
             }
-            Verb::History { config, revision, output } => {
-                history::print(client, &config.target, named(revision), output).await
+            Verb::History { workload, revision, output } => {
+                history::print(client, &workload.find(client).await?, named(revision), output).await
+            }
+            Verb::Undo { workload, to_revision, dry_run, output } => {
+                let target = workload.find(client).await?;
+                undo::undo(client, &target, named(to_revision), dry_run, output).await
+            }
+            Verb::Restart { workload, output } => {
+                let target = workload.find(client).await?;
+                let number = start::restart(client, &target).await?;
+                match output {
+                    Some(format) => format.print(&outcome(&target, number)),
+                    None => output::result(format!("{target} is restarting, as revision {number}")),
+                }
             }
             Verb::Latest { config, output } => {
                 let number = start::latest(client, &config.target).await?;
@@ -141,9 +168,6 @@ impl Rollout {
                     )),
                 }
             }
-            Verb::Undo { config, to_revision, dry_run } => {
-                start::undo(client, &config.target, named(to_revision), dry_run).await
-            }
             Verb::Pause(config) => steer::set_paused(client, &config.target, true).await,
             Verb::Resume(config) => steer::set_paused(client, &config.target, false).await,
             Verb::Cancel(config) => steer::cancel(client, &config.target).await,
@@ -152,52 +176,19 @@ impl Rollout {
     }
 }
 
-async fn status(
-    client: &Client,
-    target: &Target,
-    pinned: Option<i64>,
-    limit: Option<Duration>,
-) -> Result<(), Failure> {
-    let mut config = target.get(client).await?;
-    // An edit that the operator has not yet seen may be about to make the pinned revision.
-    let check_pin = |config: &DynamicObject, is_final: bool| match pinned {
-        Some(pinned) if pinned < latest(config) || (is_final && pinned > latest(config)) => {
-            Err(Failure::workload(format!(
-                "the latest revision of {target} is {}, not {pinned}\n  hint: see `candor rollout history {target}`",
-                latest(config)
-            )))
-        }
-        _ => Ok(()),
-    };
-    check_pin(&config, limit.is_none())?;
-    if let Some(mut left) = limit {
-        // Another revision may begin between the end of the wait and the next read.
-        loop {
-            let began = Instant::now();
-            delivery::follow(client, target.kind, config, left).await?;
-            config = target.get(client).await?;
-            check_pin(&config, true)?;
-            if State::of(&config).phase == Phase::Ready {
-                break;
-            }
-            left = Duration::from_secs(left.saturating_sub(began.elapsed()).as_secs());
-        }
-    }
-    let state = State::of(&config);
-    match state.phase {
-        Phase::Ready => {
-            output::result(format!("{target} has rolled out revision {}", latest(&config)))
-        }
-        Phase::Stuck => {
-            Err(Failure::workload(format!("{target} is stuck: {}", state.explanation())))
-        }
-        Phase::Pending | Phase::Progressing => {
-            output::result(format!("{target}: {}", state.summary()))
-        }
-    }
+/// The number of a workload's latest revision. 0 before the first.
+fn latest(target: &Target, workload: &DynamicObject) -> i64 {
+    let field = if target.kind == Kind::DeploymentConfig { "latestVersion" } else { "revision" };
+    workload.data["status"][field].as_i64().unwrap_or(0)
 }
 
-/// The number of a config's latest revision. 0 before the first.
-fn latest(config: &DynamicObject) -> i64 {
-    config.data["status"]["latestVersion"].as_i64().unwrap_or(0)
+/// What `--output` prints of a workload at the least.
+fn outcome(target: &Target, revision: i64) -> Value {
+    json!({"kind": target.kind.names().kind, "name": target.name, "revision": revision})
+}
+
+fn no_revision(target: &Target, number: i64) -> Failure {
+    Failure::workload(format!(
+        "{target} has no revision {number}\n  hint: `candor rollout history {target}` shows those that are kept"
+    ))
 }

@@ -7,6 +7,7 @@ use kube::api::{DynamicObject, ListParams, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
+use super::no_revision;
 use crate::cluster::{Target, failed};
 use crate::delivery::STANDING_MANAGER;
 use crate::failure::Failure;
@@ -37,11 +38,7 @@ impl Revision {
         target: &Target,
         number: i64,
     ) -> Result<&'a Self, Failure> {
-        all.iter().find(|revision| revision.number == number).ok_or_else(|| {
-            Failure::workload(format!(
-                "{target} has no revision {number}\n  hint: `candor rollout history {target}` shows those that are kept"
-            ))
-        })
+        all.iter().find(|it| it.number == number).ok_or_else(|| no_revision(target, number))
     }
 
     fn annotation(&self, key: &str) -> &str {

@@ -1,109 +1,82 @@
-//! `latest` and `undo`, which ask the operator for a new revision by its number.
+//! Edits that start a revision: `latest`, `restart`, and the write of an `undo`.
 
-use candor_api::Code;
-use candor_api::revision::{self, Phase};
+use candor_api::{Code, Kind, revision};
 use kube::api::DynamicObject;
 use kube::{Client, ResourceExt};
+use serde_json::json;
 
-use super::revisions::Revision;
-use super::{history, latest as latest_of};
-use crate::cluster::{self, Look, PATIENCE, State, Target};
-use crate::delivery::FIELD_MANAGER;
+use super::latest as latest_of;
+use crate::cluster::{self, Look, PATIENCE, Phase, State, Target};
+use crate::delivery::{FIELD_MANAGER, STANDING_MANAGER, stamps};
 use crate::failure::Failure;
-use crate::output;
 
 /// Gives the new revision's number.
 pub(super) async fn latest(client: &Client, target: &Target) -> Result<i64, Failure> {
-    request(client, target, |_, _| ()).await
+    observed(client, target).await?;
+    let ask = |config: &mut DynamicObject| request(target, config, None);
+    begun(client, target, &target.edit(client, FIELD_MANAGER, None, ask).await?).await
 }
 
-pub(super) async fn undo(
-    client: &Client,
-    target: &Target,
-    named: Option<i64>,
-    is_dry_run: bool,
-) -> Result<(), Failure> {
-    let latest = latest_of(&observed(client, target).await?);
-    let all = Revision::all(client, target).await?;
-    let earlier = choose(&all, target, latest, named)?;
-    if is_dry_run {
-        return history::describe(earlier);
-    }
-    let template = earlier.written_template().ok_or_else(|| {
-        Failure::workload(format!(
-            "revision {} of {target} has no readable annotation {}\n  hint: choose another with --to-revision",
-            earlier.number,
-            revision::ENCODED_CONFIG
-        ))
-    })?;
-    let restore = |config: &mut DynamicObject, number| {
-        json_patch::merge(&mut config.data, &serde_json::json!({"spec": {"template": null}}));
-        config.data["spec"]["template"] = template.clone();
-        config
-            .annotations_mut()
-            .insert(revision::UNDO.into(), format!("{number}={}", earlier.number));
+/// Gives the new revision's number.
+pub(super) async fn restart(client: &Client, target: &Target) -> Result<i64, Failure> {
+    observed(client, target).await?;
+    let stamp = |workload: &mut DynamicObject| {
+        let patch = stamps::patch(&json!(workload), stamps::RESTARTED, &stamps::now());
+        json_patch::merge(&mut workload.data, &patch);
+        if target.kind == Kind::DeploymentConfig {
+            request(target, workload, None)?;
+            let number = latest_of(target, workload).saturating_add(1);
+            workload.annotations_mut().insert(revision::RESTART.into(), number.to_string());
+        }
+        Ok(())
     };
-    let number = request(client, target, restore).await?;
-    output::result(format!(
-        "{target} is returning to revision {}, as revision {number}",
-        earlier.number
-    ))
+    begun(client, target, &target.edit(client, STANDING_MANAGER, None, stamp).await?).await
 }
 
-fn choose<'a>(
-    all: &'a [Revision],
-    target: &Target,
-    latest: i64,
-    named: Option<i64>,
-) -> Result<&'a Revision, Failure> {
-    match named {
-        Some(number) => Revision::find(all, target, number),
-        None => all.iter().rfind(|it| it.number < latest && it.phase() == Phase::Complete).ok_or_else(|| {
-            Failure::workload(format!(
-                "{target} has no complete revision before its latest\n  hint: see `candor rollout history {target}`, and name one with --to-revision"
-            ))
-        }),
-    }
-}
-
-/// The config, once its status counts the revision that its last edit may have started.
-async fn observed(client: &Client, target: &Target) -> Result<DynamicObject, Failure> {
+/// The workload, once its status counts the revision that its last edit may have started.
+pub(super) async fn observed(client: &Client, target: &Target) -> Result<DynamicObject, Failure> {
     let look = async || {
-        let config = target.get(client).await?;
-        Ok(match State::of(&config).phase {
-            cluster::Phase::Pending => Look::Awaiting(format!("the operator to look at {target}")),
-            _ => Look::Done(config),
+        let workload = target.get(client).await?;
+        Ok(match State::of(&workload).phase {
+            Phase::Pending => Look::Awaiting(format!("the operator to look at {target}")),
+            _ => Look::Done(workload),
         })
     };
     cluster::until(PATIENCE, look).await
 }
 
-/// Asks for the next revision in one write with `change`, and waits until it has begun.
-async fn request(
+/// Has a config ask for its next revision, with the images of an earlier one or of its tags.
+pub(super) fn request(
+    target: &Target,
+    config: &mut DynamicObject,
+    images_of: Option<i64>,
+) -> Result<(), Failure> {
+    if config.data["spec"]["paused"] == true {
+        return Err(Failure::workload(format!(
+            "{target} is paused\n  hint: run `candor rollout resume {target}` first"
+        )));
+    }
+    let number = latest_of(target, config).saturating_add(1);
+    let annotations = config.annotations_mut();
+    annotations.insert(revision::REQUEST.into(), number.to_string());
+    match images_of {
+        Some(earlier) => annotations.insert(revision::UNDO.into(), format!("{number}={earlier}")),
+        None => annotations.remove(revision::UNDO),
+    };
+    Ok(())
+}
+
+/// Waits for the revision that follows from what was `written`, and gives its number.
+pub(super) async fn begun(
     client: &Client,
     target: &Target,
-    change: impl Fn(&mut DynamicObject, i64),
+    written: &DynamicObject,
 ) -> Result<i64, Failure> {
-    observed(client, target).await?;
-    let mut number = 0;
-    let ask = |config: &mut DynamicObject| {
-        if config.data["spec"]["paused"] == true {
-            return Err(Failure::workload(format!(
-                "{target} is paused\n  hint: run `candor rollout resume {target}` first"
-            )));
-        }
-        number = latest_of(config).saturating_add(1);
-        config.annotations_mut().insert(revision::REQUEST.into(), number.to_string());
-        config.annotations_mut().remove(revision::UNDO);
-        change(config, number);
-        Ok(())
-    };
-    target.edit(client, FIELD_MANAGER, None, ask).await?;
-
+    let number = latest_of(target, written).saturating_add(1);
     let look = async || {
-        let config = target.get(client).await?;
-        let state = State::of(&config);
-        if latest_of(&config) >= number {
+        let workload = target.get(client).await?;
+        let state = State::of(&workload);
+        if latest_of(target, &workload) >= number {
             return Ok(Look::Done(number));
         }
         if is_in_the_way(&state) {

@@ -332,7 +332,7 @@ fn a_binary_upload_reaches_a_raw_method_or_is_told_where_to_go() {
 }
 
 #[test]
-fn a_worker_that_hangs_is_replaced_once_its_caller_has_gone() {
+fn a_worker_that_hangs_is_unready_and_is_replaced_once_its_caller_has_gone() {
     let code = "import time\nclass Model:\n    def predict(self, X, names):\n        \
                 if X == 'hang': print('hanging'); time.sleep(1e6)\n        return X";
     let server = serve(code, json!({}));
@@ -341,9 +341,14 @@ fn a_worker_that_hangs_is_replaced_once_its_caller_has_gone() {
     let head = format!("POST /predict HTTP/1.1\r\nhost: h\r\ncontent-length: {}", body.len());
     write!(stream, "{head}\r\n\r\n{body}").unwrap();
     server.await_log("hanging");
+    server.await_log("not ready until it ends");
+    for path in ["/ready", "/v2/health/ready"] {
+        assert_eq!(server.get(path).parts().0, 503);
+    }
     drop(stream);
     server.await_log("its worker is being replaced");
     assert_eq!(post(&server, "/predict", &json!({"strData": "fine"})).0, 200);
+    server.get("/ready").ok();
 }
 
 #[test]

@@ -285,3 +285,17 @@ fn only_the_install_container_gets_the_stores_token_and_only_while_there_is_a_st
         assert!(!format!("{plan:?}").contains("candor-store"));
     }
 }
+
+#[test]
+fn a_native_server_is_asked_whether_it_is_ready() {
+    let unit = json!({"name": "m", "implementation": "PYTHON_SERVER", "modelUri": "s3://a/b"});
+    let model = json!({
+        "apiVersion": "machinelearning.seldon.io/v1", "kind": "SeldonDeployment",
+        "metadata": {"name": "scores", "namespace": "shop"},
+        "spec": {"predictors": [{"name": "main", "graph": unit}]},
+    });
+    let server = &children(&model)["Deployment"]["spec"]["template"]["spec"]["containers"][0];
+    let port = items(server, "/ports").iter().find(|port| port["name"] == "http").unwrap();
+    let asked = json!({"path": "/ready", "port": port["containerPort"]});
+    assert_eq!((&server["name"], &server["readinessProbe"]["httpGet"]), (&json!("m"), &asked));
+}

@@ -102,6 +102,7 @@ impl Launch<'_> {
         let bytes = self.setting(variable, MAX_BODY / unit)?.unwrap_or(default) * unit;
         let limits = Limits {
             timeout: self.spec.timeout(),
+            advice: "Raise the function's timeout if the handler needs longer",
             abandoned: Duration::MAX,
             patience: traits.patience,
             workers: self.setting(WORKERS_VARIABLE, MAX_WORKERS)?.unwrap_or(traits.workers),

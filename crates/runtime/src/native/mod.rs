@@ -34,6 +34,7 @@ const LEAST_ABANDONED: Duration = Duration::from_secs(5);
 /// time only free a worker that hangs: callers' timeouts are the executor's.
 const LIMITS: Limits = Limits {
     timeout: Duration::from_secs(3600),
+    advice: "Find where the model hangs, or send it fewer rows in a call",
     abandoned: Duration::from_secs(60),
     patience: Duration::MAX,
     workers: 1,
@@ -115,8 +116,7 @@ impl Model {
         // These never wait behind a prediction.
         Ok(Payload::from(&match operation {
             Operation::ServerLive => json!({"live": true}),
-            Operation::ServerReady if self.pool.can_start() => json!({"ready": true}),
-            Operation::ServerReady => return Err(call::no_worker()),
+            Operation::ServerReady => self.probe().await.map(|()| json!({"ready": true}))?,
             Operation::ServerMetadata => {
                 json!({"name": "candor", "version": env!("CARGO_PKG_VERSION"), "extensions": []})
             }
@@ -138,5 +138,14 @@ fn limits(node: &Node) -> Limits {
 impl Endpoint for Model {
     async fn answer(&self, exchange: Exchange) -> Result<Answer, Fault> {
         self.payload(exchange).await.map(Answer::from)
+    }
+
+    async fn probe(&self) -> Result<(), Fault> {
+        if self.pool.is_stuck() {
+            let message = "a call seems to hang, and holds up all others; if calls take this \
+                           long, set seldon.io/rest-timeout to allow for it";
+            return Err(Fault::new(StatusCode::SERVICE_UNAVAILABLE, message));
+        }
+        self.pool.can_start().then_some(()).ok_or_else(call::no_worker)
     }
 }

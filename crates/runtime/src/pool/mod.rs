@@ -26,7 +26,10 @@ const TICK: Duration = Duration::from_millis(10);
 pub(crate) struct Limits {
     /// How long a call may run, counted from when a worker is given it.
     pub(crate) timeout: Duration,
-    /// How long it may run once its caller has gone, counted from the same moment.
+    /// What the log advises for a call that runs longer.
+    pub(crate) advice: &'static str,
+    /// How long it may run once its caller has gone, counted from the same moment. While its
+    /// caller waits, it may hold up the other calls for as long before the pool counts as stuck.
     pub(crate) abandoned: Duration,
     /// How long every worker must have been blocked before a spare is started.
     pub(crate) patience: Duration,
@@ -57,6 +60,7 @@ pub(crate) enum CallError {
 pub(crate) struct Pool {
     inbox: mpsc::UnboundedSender<Ticket>,
     can_start: Arc<AtomicBool>,
+    is_stuck: Arc<AtomicBool>,
     ended: watch::Receiver<()>,
 }
 
@@ -72,6 +76,7 @@ impl Pool {
         let (alive, ended) = watch::channel(());
         let (reporter, events) = mpsc::unbounded_channel();
         let can_start = Arc::new(AtomicBool::new(true));
+        let is_stuck = Arc::new(AtomicBool::new(false));
         let supervisor = Supervisor {
             command: Box::new(command),
             log,
@@ -81,12 +86,13 @@ impl Pool {
             reporter,
             first_start: Some(first_start),
             can_start: Arc::clone(&can_start),
+            is_stuck: Arc::clone(&is_stuck),
         };
         tokio::spawn(async move {
             supervisor.run(tickets, events).await;
             drop(alive);
         });
-        let pool = Self { inbox, can_start, ended };
+        let pool = Self { inbox, can_start, is_stuck, ended };
         match started.await.unwrap_or_else(|_| Err("Candor is shutting down".to_owned())) {
             Ok(()) => Ok(pool),
             Err(why) => {
@@ -105,6 +111,11 @@ impl Pool {
     /// False from when a worker fails to start until another succeeds.
     pub(crate) fn can_start(&self) -> bool {
         self.can_start.load(Ordering::Relaxed)
+    }
+
+    /// Whether a call that may hang keeps every other from being taken.
+    pub(crate) fn is_stuck(&self) -> bool {
+        self.is_stuck.load(Ordering::Relaxed)
     }
 
     /// Resolves once the handle has been dropped and the last worker is gone.
@@ -129,6 +140,7 @@ struct Supervisor {
     reporter: mpsc::UnboundedSender<(WorkerId, Event)>,
     first_start: Option<oneshot::Sender<Result<(), String>>>,
     can_start: Arc<AtomicBool>,
+    is_stuck: Arc<AtomicBool>,
 }
 
 impl Supervisor {
@@ -188,6 +200,7 @@ impl Supervisor {
             Action::Kill(id) => drop(self.orders.remove(&id)),
             Action::Started => self.note_start(Ok(())),
             Action::FailedToStart(why) => self.note_start(Err(why)),
+            Action::Stuck(is_stuck) => self.is_stuck.store(is_stuck, Ordering::Relaxed),
             Action::Warn(text) => self.log.warning(text),
         }
     }

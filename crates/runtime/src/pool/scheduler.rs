@@ -57,6 +57,7 @@ pub(super) enum Action {
     Kill(WorkerId),
     Started,
     FailedToStart(String),
+    Stuck(bool),
     Warn(String),
 }
 
@@ -138,6 +139,7 @@ pub(super) struct Scheduler {
     backoff: Option<(Duration, Instant)>,
     /// It doubles until a call is answered, so that a model's slow first call can ever finish.
     abandoned_limit: Duration,
+    is_stuck: bool,
     actions: Vec<Action>,
 }
 
@@ -152,6 +154,7 @@ impl Scheduler {
             next_call: 0,
             backoff: None,
             abandoned_limit: limits.abandoned,
+            is_stuck: false,
             actions: Vec::new(),
         }
     }
@@ -188,9 +191,8 @@ impl Scheduler {
                 ticket.answer(Err(CallError::TimedOut(self.limits.timeout)));
                 worker.retired = true;
                 self.actions.push(Action::Warn(format!(
-                    "a call ran past its timeout of {:?} and got 408; its worker is being \
-                     replaced. Raise the function's timeout if the handler needs longer",
-                    self.limits.timeout
+                    "a call ran past its timeout of {:?}; its worker is being replaced. {}",
+                    self.limits.timeout, self.limits.advice
                 )));
             }
             if worker.drop_abandoned(self.abandoned_limit, now) && !worker.retired {
@@ -231,6 +233,7 @@ impl Scheduler {
         let finished = |_: &_, worker: &mut Worker| worker.retired && worker.calls.is_empty();
         self.actions.extend(self.workers.extract_if(.., finished).map(|(id, _)| Action::Kill(id)));
         self.staff(now);
+        self.report_stuck(now);
         std::mem::take(&mut self.actions)
     }
 
@@ -328,6 +331,22 @@ impl Scheduler {
             (worker.since, worker.ever_called) = (now, true);
             self.backoff = None;
             self.actions.push(Action::Send(id, batch));
+        }
+    }
+
+    /// A call whose caller waits is not cut off, as it may be only slow. Others should go elsewhere.
+    fn report_stuck(&mut self, now: Instant) {
+        let limit = self.limits.abandoned;
+        let is_stuck = (self.workers.values())
+            .any(|worker| !worker.calls.is_empty() && worker.blocked_for(now) >= limit);
+        if std::mem::replace(&mut self.is_stuck, is_stuck) == is_stuck {
+            return;
+        }
+        self.actions.push(Action::Stuck(is_stuck));
+        if is_stuck {
+            self.actions.push(Action::Warn(format!(
+                "a call has run for {limit:?} and holds up all others; not ready until it ends"
+            )));
         }
     }
 

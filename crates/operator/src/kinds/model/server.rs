@@ -106,6 +106,11 @@ impl Place<'_> {
         if text(container, "/image").is_empty() {
             container["image"] = json!(world.settings.runtime_image(&Runtime::default()));
         }
+        // Its port stays open while a call hangs, so it has to be asked.
+        if container["readinessProbe"].is_null() {
+            let ready = json!({"path": "/ready", "port": self.container.http_port});
+            container["readinessProbe"] = json!({"httpGet": ready, "periodSeconds": 1, "timeoutSeconds": 2, "failureThreshold": 5});
+        }
         fill(container, json!({"command": NATIVE_COMMAND}));
         self.add_download(container, true, needs);
     }

@@ -9,6 +9,7 @@ use crate::frame::tests::{read_batch, seeded};
 
 const LIMITS: Limits = Limits {
     timeout: Duration::from_secs(2),
+    advice: "",
     abandoned: Duration::from_millis(500),
     patience: Duration::from_millis(100),
     workers: 2,
@@ -127,7 +128,8 @@ impl World {
                         self.scheduler.observe(id, Event::Recalled, self.now);
                     }
                 }
-                Action::Started | Action::FailedToStart(_) | Action::Warn(_) => {}
+                Action::Started | Action::FailedToStart(_) | Action::Stuck(_) | Action::Warn(_) => {
+                }
             }
         }
         self.settle();

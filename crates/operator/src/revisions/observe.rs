@@ -12,7 +12,7 @@ use crate::apply::is_ending;
 use crate::key::{Key, Resource, items, text};
 use crate::kinds::scaling::is_on_demand;
 use crate::plan::{Cause, Need, World};
-use crate::status::Health;
+use crate::status::{Health, condition};
 
 /// A Deployment whose pods the latest revision changes.
 pub(super) struct Changed<'a> {
@@ -126,6 +126,7 @@ pub(super) fn situation<'a>(
         is_asleep: replacing().any(|it| it.replicas() == 0 && is_on_demand(it.planned)),
         has_pods: replacing().any(|it| pods.iter().any(|pod| it.is_latest(pod))),
         is_short_of_pods: replacing().any(|it| it.is_short_of_pods(&pods)),
+        is_stalled: is_stalled(world.parent),
         ..Situation::default()
     };
     if now.has_fallback && !now.is_proven {
@@ -135,6 +136,12 @@ pub(super) fn situation<'a>(
         }
     }
     Ok(now)
+}
+
+fn is_stalled(parent: &Value) -> bool {
+    let status = &parent["status"];
+    status["observedGeneration"] == parent["metadata"]["generation"]
+        && condition(status, "Stalled").is_some_and(|stalled| stalled["status"] == "True")
 }
 
 fn is_ready(pod: &Value) -> bool {

@@ -27,6 +27,8 @@ pub(super) struct Situation<'a> {
     pub(super) is_short_of_pods: bool,
     /// Why its pods are not ready.
     pub(super) cause: Option<&'a Cause>,
+    /// Waiting has not helped for the time allowed.
+    pub(super) is_stalled: bool,
 }
 
 /// Whether the phase leaves the Deployments to the last good revision.
@@ -48,7 +50,7 @@ pub(super) fn next(phase: Phase, now: Situation<'_>) -> Phase {
         _ if is_certain => Phase::Failed,
         Phase::Trial => Phase::Trial,
         Phase::Progressing if now.is_exclusive => match cause {
-            Some(cause) if !cause.clears_by_itself || is_crash(cause.code) => Phase::Failed,
+            Some(cause) if now.is_stalled || !is_worth_an_outage(cause) => Phase::Failed,
             _ => Phase::Progressing,
         },
         Phase::Progressing if must_make_way(cause, now) => Phase::Trial,
@@ -63,11 +65,17 @@ fn must_make_way(cause: Option<&Cause>, now: Situation<'_>) -> bool {
     // A workload that was stopped before the edit is meant to start with it.
     now.is_asleep
         || (now.is_stopped && now.has_pods)
-        || cause.is_some_and(|cause| is_costly || !cause.clears_by_itself)
+        || (cause.is_some() && (is_costly || now.is_stalled))
 }
 
-fn is_crash(code: Code) -> bool {
-    matches!(code, Code::ApplicationCrashed | Code::InitFailed | Code::OutOfMemory)
+/// Whether to wait with no pod serving: for what often comes with the same change, or passes.
+fn is_worth_an_outage(cause: &Cause) -> bool {
+    match cause.code {
+        Code::ConfigMissing | Code::ServiceAccountMissing | Code::ClaimMissing => true,
+        Code::UpstreamUnavailable => true,
+        Code::ApplicationCrashed | Code::InitFailed | Code::OutOfMemory => false,
+        _ => cause.clears_by_itself,
+    }
 }
 
 /// Whether the cause is a lack of room, which says nothing of the revision itself.
@@ -95,7 +103,8 @@ mod tests {
             (Progressing, edit, Progressing),
             (Progressing, Situation { is_proven: true, ..with(&certain) }, Complete),
             (Progressing, with(&passing), Progressing),
-            (Progressing, with(&lasting), Trial),
+            (Progressing, with(&lasting), Progressing),
+            (Progressing, Situation { is_stalled: true, ..with(&lasting) }, Trial),
             (Progressing, with(&certain), Failed),
             (Progressing, Situation { has_fallback: false, ..with(&certain) }, Progressing),
             (Progressing, Situation { is_short_of_pods: true, ..with(&passing) }, Trial),
@@ -104,7 +113,12 @@ mod tests {
             (Progressing, Situation { is_stopped: true, ..edit }, Progressing),
             (Progressing, Situation { is_stopped: true, has_pods: true, ..edit }, Trial),
             (Progressing, Situation { is_asleep: true, ..edit }, Trial),
-            (Progressing, Situation { is_exclusive: true, ..with(&passing) }, Progressing),
+            (Progressing, Situation { is_exclusive: true, ..with(&lasting) }, Progressing),
+            (
+                Progressing,
+                Situation { is_exclusive: true, is_stalled: true, ..with(&lasting) },
+                Failed,
+            ),
             (Progressing, Situation { is_exclusive: true, ..with(&crash) }, Failed),
             (Progressing, Situation { cause: Some(&certain), ..upgrade }, Trial),
             (Trial, edit, Trial),

@@ -27,7 +27,6 @@ pub(super) struct Cluster {
     sets: BTreeMap<String, Vec<(Value, usize)>>,
     /// The `late` versions whose Secret or database has arrived.
     pub(super) arrived: BTreeSet<String>,
-    pub(super) has_waited_long: bool,
 }
 
 impl Cluster {
@@ -125,10 +124,7 @@ impl Cluster {
             return Health::Progressing("pods".into());
         };
         Health::Failing(match pod.version.as_deref().is_some_and(|it| it.starts_with("late")) {
-            true => Cause {
-                clears_by_itself: !self.has_waited_long,
-                ..Cause::lasting(Code::ConfigMissing, "no Secret", "make it")
-            },
+            true => Cause::lasting(Code::ConfigMissing, "no Secret", "make it"),
             false => Cause {
                 is_certain: true,
                 ..Cause::lasting(Code::ApplicationCrashed, "SyntaxError", "correct it")

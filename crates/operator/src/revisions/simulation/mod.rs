@@ -120,7 +120,7 @@ impl Run {
             Action::Edit(quality) => {
                 self.edits += 1;
                 *self.version() = json!(format!("{quality}-{}", self.edits));
-                self.cluster.has_waited_long = false;
+                self.set_stalled(false);
             }
             Action::Undo => self.undo(),
             Action::Scale(count) => self.scale(count),
@@ -142,12 +142,17 @@ impl Run {
                 let version = text(self.version(), "").to_owned();
                 self.cluster.arrived.extend(version.starts_with("late").then_some(version));
             }
-            Action::WaitLong => self.cluster.has_waited_long = true,
+            Action::WaitLong => self.set_stalled(true),
             Action::Upgrade => self.image += 1,
             Action::Reconcile(writes) => self.reconcile(writes),
             Action::Step => self.step(),
             Action::Settle => self.check_settled(),
         }
+    }
+
+    fn set_stalled(&mut self, holds: bool) {
+        let stalled = json!({"type": "Stalled", "status": if holds { "True" } else { "False" }});
+        self.parent["status"] = json!({"conditions": [stalled]});
     }
 
     fn scale(&mut self, count: u64) {
@@ -224,7 +229,9 @@ impl Run {
 
     fn check_settled(&mut self) {
         // Without a surge, a Secret that may yet come is waited for with no pod.
-        self.cluster.has_waited_long |= self.shape == Shape::Recreated;
+        if self.shape == Shape::Recreated {
+            self.set_stalled(true);
+        }
         self.settle();
         if is_on_demand(&self.deployment()) && self.replicas() == 0 {
             self.set_replicas(1);

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use bytes::{Bytes, BytesMut};
 use candor_api::causes;
 use http::header::{CONNECTION, HOST};
-use http::{HeaderValue, Method, StatusCode};
+use http::{HeaderValue, Method, StatusCode, Uri};
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
 use hyper::client::conn::http1::{SendRequest, handshake};
@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 use tokio::net::TcpStream;
 
 use super::exchange::{Answer, BodyHeaders, Exchange, Fault, Format, Operation, Payload};
+use super::forward::FROM_SPLITTER;
 use super::intake::Intake;
 use super::{paths, rest};
 use crate::body::BodyLimit;
@@ -23,8 +24,9 @@ use crate::body::BodyLimit;
 const CONNECT_LIMIT: Duration = Duration::from_secs(3);
 /// Shorter than Gunicorn's two seconds, so that no call meets a connection as it is closed.
 const IDLE_LIMIT: Duration = Duration::from_secs(1);
-/// A Service balances connections, so only new ones reach new pods.
-pub(super) const AGE_LIMIT: Duration = Duration::from_secs(15);
+/// A Service balances connections, so only new ones reach new pods. It is less than
+/// the age at which our own servers end a connection.
+pub(super) const AGE_LIMIT: Duration = Duration::from_secs(4);
 /// How much is quoted of an error that has no known form.
 const QUOTED_BYTES: usize = 500;
 
@@ -91,6 +93,20 @@ impl Client {
         match if is_step { head.status == StatusCode::OK } else { head.status.is_success() } {
             true => Ok(Answer { headers: head.headers, payload }),
             false => Err(refused(head.status, payload).unsent_if_unwoken(&head.headers)),
+        }
+    }
+
+    /// Asks an executor, or the activator in its place, whether a new connection can take calls.
+    pub(super) async fn ask_if_ready(&self) -> Result<(), Fault> {
+        let mut request = http::Request::new(Full::default());
+        *request.uri_mut() = Uri::from_static("/ready");
+        request
+            .headers_mut()
+            .extend([(HOST, self.host.clone()), (FROM_SPLITTER, HeaderValue::from(1))]);
+        let response = self.open().await?.sender.send_request(request).await;
+        match response.map_err(|error| self.broken(&error))?.status() {
+            StatusCode::OK => Ok(()),
+            status => Err(Fault::unsent(format!("{}/ready answered {status}", self.authority))),
         }
     }
 

@@ -11,12 +11,17 @@ use super::nonfinite;
 use super::reply::ReplyHeaders;
 
 /// Whatever answers calls to a model: an executor, a splitter, or a model of our own.
-pub(crate) trait Endpoint: Send + Sync + 'static {
+pub(crate) trait Endpoint: Send + Sync {
     fn answer(&self, exchange: Exchange) -> impl Future<Output = Result<Answer, Fault>> + Send;
 
     /// Whether it accepts calls, which is what `/ready` reports.
     fn probe(&self) -> impl Future<Output = Result<(), Fault>> + Send {
         async { Ok(()) }
+    }
+
+    /// Whether it was ready when last asked. A splitter passes over one that was not.
+    fn was_ready(&self) -> bool {
+        true
     }
 
     /// What its REST replies say about their origin, if it stands for a whole SeldonDeployment.

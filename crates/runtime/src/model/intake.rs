@@ -13,6 +13,16 @@ const LARGEST_SHARE: usize = BUDGET / 4;
 const SHARE_OF_UNKNOWN_LENGTH: usize = 4 << 20;
 
 static READING: Semaphore = Semaphore::const_new(BUDGET);
+static READING_APART: Semaphore = Semaphore::const_new(LARGEST_SHARE);
+
+tokio::task_local! {
+    static BUDGET_OF_CALL: &'static Semaphore;
+}
+
+/// Gives a shadow's answers room of their own, so that one which stalls holds up no caller's.
+pub(super) fn apart<F: Future>(call: F) -> impl Future<Output = F::Output> {
+    BUDGET_OF_CALL.scope(&READING_APART, call)
+}
 
 /// The reading of one answer.
 #[derive(Default)]
@@ -29,8 +39,9 @@ impl Intake {
 }
 
 async fn reserve(share: usize) -> Option<SemaphorePermit<'static>> {
+    let budget = BUDGET_OF_CALL.try_get().unwrap_or(&READING);
     // The semaphore is never closed.
-    let permit = READING.acquire_many(share as u32).await.ok();
+    let permit = budget.acquire_many(share as u32).await.ok();
     unsent::room().await;
     permit
 }
@@ -50,6 +61,8 @@ mod tests {
         let admits = |read, length| Intake::default().admit(read, length).now_or_never().is_some();
         assert!(admits(0, Some(1000)) && admits(1000, None));
         assert!(!admits(0, Some(1 << 20)) && !admits(1 << 20, None));
+        let mut shadow = Intake::default();
+        assert!(apart(shadow.admit(0, Some(100 << 20))).now_or_never().is_some());
         drop(reading);
         Intake::default().admit(0, Some(1 << 20)).await;
     }

@@ -1,7 +1,7 @@
 //! Sends payloads to a logger as CloudEvents, without ever holding up a call.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use candor_api::causes;
@@ -32,15 +32,23 @@ pub(super) enum Event {
 }
 
 /// The room that all of a process's events share.
-pub(super) struct Queue(Arc<Semaphore>);
+pub(super) struct Queue {
+    room: Arc<Semaphore>,
+    /// Those that are waiting, and those that are lost.
+    undelivered: AtomicU64,
+}
 
 impl Queue {
     pub(super) fn new() -> Self {
-        Self(Arc::new(Semaphore::new(QUEUE_BYTES)))
+        Self { room: Arc::new(Semaphore::new(QUEUE_BYTES)), undelivered: 0.into() }
     }
 
     pub(super) async fn emptied(&self) {
-        drop(self.0.acquire_many(QUEUE_BYTES as u32).await);
+        drop(self.room.acquire_many(QUEUE_BYTES as u32).await);
+    }
+
+    pub(super) fn undelivered(&self) -> u64 {
+        self.undelivered.load(Ordering::Relaxed)
     }
 }
 
@@ -48,12 +56,12 @@ impl Queue {
 pub(super) struct Subscription {
     requests: bool,
     responses: bool,
-    room: Arc<Semaphore>,
     sink: Arc<Sink>,
 }
 
 struct Sink {
     unit: String,
+    queue: Arc<Queue>,
     url: Url,
     client: reqwest::Client,
     /// Those that every event has.
@@ -104,6 +112,7 @@ impl Subscription {
         let attributes: Result<_, http::Error> = attributes.collect();
         let sink = Sink {
             unit: unit.clone(),
+            queue: Arc::clone(&telemetry.logs),
             url,
             client: client.build().map_err(|error| unusable(causes(&error)))?,
             attributes: attributes.map_err(|error| unusable(error.to_string()))?,
@@ -115,7 +124,6 @@ impl Subscription {
         Ok(Some(Self {
             requests: wanted.requests,
             responses: wanted.responses,
-            room: Arc::clone(&telemetry.logs.0),
             sink: Arc::new(sink),
         }))
     }
@@ -127,7 +135,8 @@ impl Subscription {
             return;
         }
         let size = payload.bytes.len().clamp(QUEUE_BYTES / QUEUE_EVENTS, QUEUE_BYTES);
-        let Ok(room) = Arc::clone(&self.room).try_acquire_many_owned(size as u32) else {
+        self.sink.queue.undelivered.fetch_add(1, Ordering::Relaxed);
+        let Ok(room) = Arc::clone(&self.sink.queue.room).try_acquire_many_owned(size as u32) else {
             self.sink.outcomes.dropped.inc();
             return self.sink.complain("the queue is full");
         };
@@ -136,7 +145,10 @@ impl Subscription {
         tokio::spawn(async move {
             let _turn = (sink.connections.acquire().await, room);
             match Box::pin(sink.send(event, protocol, payload, id, time)).await {
-                Ok(()) => sink.outcomes.delivered.inc(),
+                Ok(()) => {
+                    sink.queue.undelivered.fetch_sub(1, Ordering::Relaxed);
+                    sink.outcomes.delivered.inc()
+                }
                 Err(cause) => {
                     sink.complain(&cause);
                     sink.outcomes.failed.inc()

@@ -4,6 +4,7 @@ mod builtin;
 mod client;
 pub(crate) mod exchange;
 pub(crate) mod executor;
+mod forward;
 mod headers;
 pub(crate) mod intake;
 pub(crate) mod link;
@@ -14,6 +15,7 @@ pub(crate) mod named;
 pub(crate) mod nonfinite;
 pub(crate) mod paths;
 pub mod pod;
+mod predictor;
 pub(crate) mod reply;
 pub(crate) mod rest;
 pub(crate) mod split;
@@ -35,7 +37,7 @@ use crate::server::Response;
 pub(crate) struct Telemetry {
     registry: Registry,
     pub(crate) metrics: Metrics,
-    logs: logger::Queue,
+    logs: Arc<logger::Queue>,
     tracer: Option<Arc<Tracer>>,
     log: Log,
 }
@@ -44,7 +46,7 @@ impl Telemetry {
     pub(crate) fn new(log: Log) -> Self {
         let mut registry = Registry::default();
         let metrics = Metrics::new(&mut registry);
-        Self { registry, metrics, logs: logger::Queue::new(), tracer: None, log }
+        Self { registry, metrics, logs: Arc::new(logger::Queue::new()), tracer: None, log }
     }
 
     /// With spans too, if the environment asks for them.
@@ -56,11 +58,19 @@ impl Telemetry {
         crate::metrics::render(&self.registry)
     }
 
-    /// Sends what is still waiting.
+    /// Sends what is still waiting, for a process that has no grace period to use.
     pub(crate) async fn finish(&self) {
-        let limit = logger::SEND_LIMIT;
-        if tokio::time::timeout(limit, self.logs.emptied()).await.is_err() {
-            self.log.warning(format!("payloads are lost: their logger took over {limit:?}"));
+        drop(tokio::time::timeout(logger::SEND_LIMIT, self.logs.emptied()).await);
+        self.close().await;
+    }
+
+    /// Says how many payload logs are lost if the process ends now, and sends the last spans.
+    async fn close(&self) {
+        let lost = self.logs.undelivered();
+        if lost > 0 {
+            self.log.warning(format!(
+                "{lost} payload logs are lost, as their logger failed or was too slow; check it, or on a cluster raise terminationGracePeriodSeconds"
+            ));
         }
         if let Some(tracer) = self.tracer.clone()
             && let Ok(Err(error)) = tokio::task::spawn_blocking(move || tracer.finish()).await

@@ -10,6 +10,7 @@ use tokio::sync::Semaphore;
 
 use super::exchange::{Answer, Endpoint, Exchange, Fault, Operation};
 use super::headers::puid;
+use super::intake;
 use super::metrics::{Metrics, Outcomes};
 use super::reply::ReplyHeaders;
 
@@ -81,21 +82,40 @@ impl<E: Endpoint> Splitter<E> {
         Self { live, turns: Turns::new(&weights), shadow, reply_headers: None }
     }
 
+    /// Those to try in turn. If none was ready, one may be by now, so all are tried.
+    fn order(&self, first: Option<usize>) -> impl Iterator<Item = &(Arc<E>, Counter)> + Send {
+        let (before, after) = self.live.split_at(first.unwrap_or(0));
+        let mut is_first = true;
+        after.iter().chain(before).filter(move |(endpoint, _)| {
+            std::mem::take(&mut is_first) || first.is_none() || endpoint.was_ready()
+        })
+    }
+
+    fn first_ready(&self) -> Option<usize> {
+        self.live.iter().position(|(endpoint, _)| endpoint.was_ready())
+    }
+
+    /// The turns of a predictor that is not ready are skipped, so the others keep their proportion.
+    fn next_ready(&self) -> Option<usize> {
+        let mut turns = self.turns.round.iter().map(|_| self.turns.next());
+        turns.find(|turn| self.live[*turn].0.was_ready()).or_else(|| self.first_ready())
+    }
+
     pub(crate) fn replying_with(self, headers: ReplyHeaders) -> Self {
         Self { reply_headers: Some(headers), ..self }
     }
 }
 
-impl<E: Endpoint> Endpoint for Splitter<E> {
+impl<E: Endpoint + 'static> Endpoint for Splitter<E> {
     async fn answer(&self, mut exchange: Exchange) -> Result<Answer, Fault> {
         // Probes take no turn, or their rhythm could skew the shares.
         let is_call = matches!(exchange.operation, Operation::Step(_));
-        let first = if is_call { self.turns.next() } else { 0 };
+        let first = if is_call { self.next_ready() } else { self.first_ready() };
         if let (Some(shadow), true) = (&self.shadow, is_call) {
             puid(&mut exchange.headers);
             shadow.offer(&exchange);
         }
-        let mut order = self.live.iter().cycle().skip(first).take(self.live.len()).peekable();
+        let mut order = self.order(first).peekable();
         let mut passed_over = String::new();
         while let Some((endpoint, calls)) = order.next() {
             let spare = order.peek().map(|_| exchange.clone());
@@ -121,9 +141,13 @@ impl<E: Endpoint> Endpoint for Splitter<E> {
     }
 }
 
-impl<E: Endpoint> Shadow<E> {
+impl<E: Endpoint + 'static> Shadow<E> {
     fn offer(&self, exchange: &Exchange) {
         if self.turns.next() != 0 {
+            return;
+        }
+        if !self.endpoint.was_ready() {
+            self.outcomes.dropped.inc();
             return;
         }
         let size = exchange.payload.bytes.len().clamp(SHADOW_BYTES / SHADOW_CALLS, SHADOW_BYTES);
@@ -134,7 +158,8 @@ impl<E: Endpoint> Shadow<E> {
         let (endpoint, outcomes) = (Arc::clone(&self.endpoint), self.outcomes.clone());
         let exchange = exchange.clone();
         tokio::spawn(async move {
-            match tokio::time::timeout(SHADOW_TIME, endpoint.answer(exchange)).await {
+            match tokio::time::timeout(SHADOW_TIME, intake::apart(endpoint.answer(exchange))).await
+            {
                 Ok(Ok(_)) => outcomes.delivered.inc(),
                 _ => outcomes.failed.inc(),
             };

@@ -43,6 +43,10 @@ impl Endpoint for Fake {
         }
         Ok(Payload::from(self.node.parameters.get("says").unwrap_or(&json!(name))).into())
     }
+
+    fn was_ready(&self) -> bool {
+        self.node.name != "unready"
+    }
 }
 
 fn unit(name: &str, steps: &[UnitStep], children: Vec<Node>) -> Node {
@@ -280,6 +284,8 @@ async fn shares_are_exact_and_pass_over_a_predictor_that_is_down() {
         (&[("a", 90), ("b", 10)][..], [90, 10]),
         (&[("a", 33), ("c", 0), ("b", 67)], [33, 67]),
         (&[("b", 0), ("down", 60), ("a", 40)], [100, 0]),
+        (&[("unready", 50), ("a", 40), ("b", 10)], [80, 20]),
+        (&[("down", 50), ("unready", 40), ("b", 10)], [0, 100]),
     ] {
         let (splitter, mut counts) = (Bench::new().splitter(live, None), [0, 0]);
         for _ in 0..100 {

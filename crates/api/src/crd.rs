@@ -49,8 +49,11 @@ impl Kind {
             json!({"name": "Message", "type": "string", "jsonPath": ready("message"), "priority": 1}),
         ];
         let count = |name, path: &str| json!({"name": name, "type": "integer", "jsonPath": path});
-        let mut scale =
-            json!({"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"});
+        let mut scale = json!({
+            "specReplicasPath": ".spec.replicas",
+            "statusReplicasPath": ".status.replicas",
+            "labelSelectorPath": ".status.selector",
+        });
         let mut schema = schema();
         match self {
             Self::SeldonDeployment => {
@@ -69,14 +72,17 @@ impl Kind {
                     column("Triggered By", ".status.triggeredBy"),
                 ];
                 columns.splice(..0, as_oc);
-                scale["labelSelectorPath"] = ".status.selector".into();
                 subresources["scale"] = scale;
-                // The scale subresource cannot be read while the field is absent.
-                let replicas = json!({"type": "integer", "format": "int32", "default": 0});
+                // A default would replace the present count, so the operator fills the field in.
+                let replicas = json!({"type": "integer", "format": "int32"});
                 schema["properties"]["spec"]["type"] = "object".into();
                 schema["properties"]["spec"]["properties"] = json!({"replicas": replicas});
             }
-            Self::Function | Self::HttpTrigger | Self::CronJobTrigger => {}
+            Self::Function => {
+                scale["specReplicasPath"] = ".spec.deployment.spec.replicas".into();
+                subresources["scale"] = scale;
+            }
+            Self::HttpTrigger | Self::CronJobTrigger => {}
         }
         json!({
             "name": name,

@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use candor_api::Code;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::cache::Live;
 use crate::context::{Context, Notice};
-use crate::fields::{digest, release, takeover};
+use crate::fields::{digest, disown, release, takeover};
 use crate::json::{drop_nulls, merged};
 use crate::key::{Key, Resource, items, text};
 use crate::kinds::MANAGED_LABEL;
@@ -19,6 +20,8 @@ use crate::server::ApiError;
 
 /// Slows the fight, should another controller insist on one of our fields.
 const REPAIR_PAUSE: Duration = Duration::from_millis(200);
+/// How long a watch may take to bring a new object, or the garbage collector to remove an old one.
+const NEWS_DELAY: Duration = Duration::from_secs(10);
 
 /// What we last asked for a child, and what the server made of it. Records are kept in the
 /// parent's status, so a new operator process has nothing to write either.
@@ -101,6 +104,8 @@ impl<'a> Applier<'a> {
                     self.create(&child.key, &merged(identity(&child.key), body.clone())).await
                 }
                 Wish::Patch(patch) => self.patch(&child.key, patch).await,
+                Wish::Fill(patch) => self.fill(&child.key, patch).await,
+                Wish::Replace => self.replace(&child.key).await.map_err(Setback::from),
                 Wish::Keep => {
                     let kept = self.context.cache().get(&child.key);
                     self.children.extend(kept.map(|live| live.object));
@@ -217,8 +222,16 @@ impl<'a> Applier<'a> {
             Some(live) if is_ending(&live) && live["metadata"]["finalizers"].is_array() => {
                 Setback::Blocked(ending(key, &live))
             }
+            Some(live) if is_old(&live) => Setback::Blocked(left_over(key)),
             _ => error.into(),
         })
+    }
+
+    async fn fill(&mut self, key: &Key, patch: &Value) -> Result<(), Setback> {
+        let filled = self.context.patch(key, patch).await?;
+        self.has_moved_on = true;
+        self.context.amend(key, filled, |filled| disown(filled, patch)).await?;
+        Ok(())
     }
 
     async fn patch(&mut self, key: &Key, patch: &Value) -> Result<(), Setback> {
@@ -286,6 +299,17 @@ impl<'a> Applier<'a> {
         Ok(())
     }
 
+    async fn replace(&self, key: &Key) -> Result<(), ApiError> {
+        let Some(live) = self.context.cache().get(key) else { return Ok(()) };
+        self.context.delete(key, &live.object).await?;
+        self.tell(Notice::normal(
+            "Replaced",
+            format!("deleted {key}, which was unlike the others"),
+        ))
+        .await;
+        Ok(())
+    }
+
     async fn tell(&self, notice: Notice) {
         self.context.tell(self.key, self.parent, notice).await;
     }
@@ -348,6 +372,20 @@ fn conflict(key: &Key, foreign: &Value) -> Cause {
         format_args!("{key} exists already and {whose}"),
         format_args!("delete {key}, or choose another name"),
     )
+}
+
+fn is_old(object: &Value) -> bool {
+    let created = text(object, "/metadata/creationTimestamp").parse::<Timestamp>();
+    created.is_ok_and(|created| created < Timestamp::now() - NEWS_DELAY)
+}
+
+fn left_over(key: &Key) -> Cause {
+    let cause = Cause::lasting(
+        Code::ChildConflict,
+        format_args!("{key} cannot be made, since an earlier one has not gone yet"),
+        format_args!("if this lasts: kubectl delete {key} -n {}", key.namespace),
+    );
+    Cause { clears_by_itself: true, ..cause }
 }
 
 fn ending(key: &Key, child: &Value) -> Cause {

@@ -11,6 +11,7 @@ use crate::fields::{fingerprint, takeover};
 use crate::json::remove;
 use crate::key::{Key, Resource, text};
 use crate::plan::Cause;
+use crate::scale;
 
 /// An object as the server last showed it.
 #[derive(Clone, Debug)]
@@ -46,6 +47,8 @@ pub(crate) struct Cache {
     entries: BTreeMap<Key, Entry>,
     watches: BTreeMap<Resource, Watch>,
     owned: Relation,
+    /// From a function or model to the autoscalers that aim at it.
+    autoscalers: Relation,
     /// From what is read to the parents that read it, and back.
     readers: Relation,
     reads: BTreeMap<Key, Vec<Key>>,
@@ -73,6 +76,11 @@ impl Cache {
         from.take_while(move |key| {
             key.resource == resource && namespace.is_none_or(|namespace| key.namespace == namespace)
         })
+    }
+
+    /// Whether an autoscaler aims at this function or model itself.
+    pub(crate) fn is_autoscaled(&self, parent: &Key) -> bool {
+        self.autoscalers.of(parent).next().is_some()
     }
 
     /// A parent's children, or a workload's pods.
@@ -156,7 +164,19 @@ impl Cache {
         self.replace(key, None);
     }
 
+    /// Notes what an autoscaler now aims at, and returns it.
+    fn aim(&mut self, key: &Key, object: Option<&Value>) -> Option<Key> {
+        if key.resource != Resource::AUTOSCALER {
+            return None;
+        }
+        if let Some(former) = self.get(key).and_then(|live| scale::target(&live.object)) {
+            self.autoscalers.remove(&former, key);
+        }
+        scale::target(object?).inspect(|target| self.autoscalers.add(target, key))
+    }
+
     fn replace(&mut self, key: &Key, object: Option<Value>) -> Vec<Key> {
+        let scaled = self.aim(key, object.as_ref());
         let former_owner = self.entries.remove(key).and_then(|entry| entry.owner);
         former_owner.iter().for_each(|owner| self.owned.remove(owner, key));
         let entry = object.map(|object| Entry::new(key.resource, object));
@@ -168,7 +188,7 @@ impl Cache {
             true => Some(owner),
             false => self.entries.get(&owner)?.owner.clone(),
         };
-        let parents = former_owner.into_iter().chain(owner).filter_map(parent_behind);
+        let parents = former_owner.into_iter().chain(owner).filter_map(parent_behind).chain(scaled);
         let whole_kind = key.resource.key(&key.namespace, "");
         let readers = self.readers.of(key).chain(self.readers.of(&whole_kind)).cloned();
         parents.chain(readers).chain(key.resource.is_served().then(|| key.clone())).collect()
@@ -178,7 +198,11 @@ impl Cache {
 impl Entry {
     fn new(resource: Resource, mut object: Value) -> Self {
         let owner = match resource {
-            Resource::POD => Key::parent_of(&object).or_else(|| Key::workload_of(&object)),
+            Resource::POD => Key::config_of_task(&object)
+                .or_else(|| Key::parent_of(&object))
+                .or_else(|| Key::workload_of(&object))
+                .or_else(|| Key::cron_job_of(&object)),
+            Resource::JOB => Key::cron_job_of(&object),
             Resource::REPLICATION_CONTROLLER => Key::config_of(&object),
             Resource::REVISION => Key::subject_of(&object),
             _ if resource.is_served() => None,
@@ -187,7 +211,12 @@ impl Entry {
         let (version, fingerprint) = (version_of(&object), fingerprint(&object));
         // The largest parts are seldom needed again.
         if !Resource::CHILDREN.contains(&resource) || takeover(&object).is_none() {
-            remove(&mut object["metadata"], "managedFields");
+            let managers = remove(&mut object["metadata"], "managedFields").unwrap_or_default();
+            let scaling =
+                managers.as_array().and_then(|all| all.iter().find(|it| scale::is_scaling(it)));
+            if let Some(scaling) = scaling.filter(|_| resource.is_served()) {
+                object["metadata"]["managedFields"] = Value::Array(vec![scaling.clone()]);
+            }
         }
         remove(
             &mut object["metadata"]["annotations"],

@@ -88,6 +88,24 @@ pub(crate) fn takeover(object: &Value) -> Option<Value> {
     )
 }
 
+/// The merge patch that gives up the fields of `spec` that our patch `written` has set.
+pub(crate) fn disown(object: &Value, written: &Value) -> Option<Value> {
+    let mut managed = items(object, "/metadata/managedFields").to_vec();
+    let is_patch = |entry: &&mut Value| {
+        entry["manager"] == MANAGER && !is_ours(entry) && entry["subresource"].is_null()
+    };
+    let fields = managed.iter_mut().find(is_patch)?.get_mut("fieldsV1")?;
+    let spec = fields.get_mut("f:spec")?.as_object_mut()?;
+    for name in written["spec"].as_object()?.keys() {
+        spec.remove(&format!("f:{name}"));
+    }
+    if spec.is_empty() {
+        crate::json::remove(fields, "f:spec");
+    }
+    let version = &object["metadata"]["resourceVersion"];
+    Some(json!({"metadata": {"resourceVersion": version, "managedFields": managed}}))
+}
+
 /// The merge patch that drops Kubeless's finalizers, which nothing is left to honour.
 pub(crate) fn release(object: &Value) -> Option<Value> {
     let is_kubeless = |finalizer: &&Value| text(finalizer, "").starts_with(KUBELESS_FINALIZER);

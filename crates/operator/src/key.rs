@@ -28,6 +28,7 @@ impl Resource {
     pub(crate) const INGRESS: Self = Self::new("Ingress", "networking.k8s.io", "v1", "ingresses");
     pub(crate) const INGRESS_CLASS: Self =
         Self::new("IngressClass", "networking.k8s.io", "v1", "ingressclasses");
+    pub(crate) const JOB: Self = Self::new("Job", "batch", "v1", "jobs");
     pub(crate) const LIMIT_RANGE: Self = Self::new("LimitRange", "", "v1", "limitranges");
     pub(crate) const MIDDLEWARE: Self =
         Self::new("Middleware", "traefik.io", "v1alpha1", "middlewares");
@@ -122,11 +123,25 @@ impl Key {
         Some(Resource::DEPLOYMENT_CONFIG.key(text(revision, "/metadata/namespace"), name))
     }
 
+    /// The config of a hook's pod that has lost its owner, and still names its revision.
+    pub(crate) fn config_of_task(pod: &Value) -> Option<Self> {
+        let revision = pod["metadata"]["labels"][candor_api::revision::POD_FOR].as_str()?;
+        let (name, _number) = revision.rsplit_once('-')?;
+        let is_orphan = items(pod, "/metadata/ownerReferences").is_empty();
+        is_orphan.then(|| Resource::DEPLOYMENT_CONFIG.key(text(pod, "/metadata/namespace"), name))
+    }
+
     /// The function or model of a revision. One that has lost its owner still has its record.
     pub(crate) fn subject_of(revision: &Value) -> Option<Self> {
         let record = candor_api::history::Record::of(revision)?;
         let resource = Resource::served().find(|served| served.kind == record.kind)?;
         Some(resource.key(text(revision, "/metadata/namespace"), &record.name))
+    }
+
+    /// The CronJob of a trigger's Job or of its pod, also of a Job that was started by hand.
+    pub(crate) fn cron_job_of(run: &Value) -> Option<Self> {
+        let name = run["metadata"]["labels"][candor_api::calls::CRON_JOB_LABEL].as_str()?;
+        Some(Resource::CRON_JOB.key(text(run, "/metadata/namespace"), name))
     }
 
     /// A pod's ReplicationController, or else its Deployment, after which its ReplicaSet is named.

@@ -207,6 +207,8 @@ pub(crate) enum Wish {
     KeepOrDelete,
     /// Deleted if it is ours, even if Kubeless made it and we have no record of it.
     Absent,
+    /// Deleted, for a pod of its own whose Deployment is to make another.
+    Replace,
     /// Made once, for a child that the planner has found missing, and from then on left alone.
     Create(Value),
     /// The same, for an object that is to outlive this one.

@@ -17,7 +17,7 @@ use crate::queue::Next;
 use crate::revisions::{Turn, is_lack_of_room};
 use crate::server::ApiError;
 use crate::status::{Health, Outcome, notices, status};
-use crate::{health, kinds};
+use crate::{health, kinds, scale, stall};
 
 const MOST_PROBLEMS: usize = 10;
 
@@ -40,7 +40,7 @@ pub(crate) async fn reconcile(
         return Ok(Next::OnNews);
     }
 
-    let plan = plan(context, settings, key, &parent).await;
+    let plan = plan(context, settings, key, &scale::in_effect(&parent)).await;
     let mut applier = Applier::new(context, key, &parent);
     let enacted = async {
         applier.carry_out(&plan).await?;
@@ -69,10 +69,18 @@ pub(crate) async fn reconcile(
         Health::Failing(cause) => !is_lack_of_room(cause.code),
     };
     context.upgrades().note(key, plan.rollout.turn, is_rolling);
-    let mut description = kinds::describe(key.resource, &health, is_applied, &applier.children);
+    let stall = stall::judge(&parent, &plan.status, &health, Timestamp::now());
+    let next = match (next, stall.due_in) {
+        (Next::OnNews, Some(due_in)) => Next::After(due_in),
+        (Next::After(pause), Some(due_in)) => Next::After(pause.min(due_in)),
+        (next, _) => next,
+    };
+    let mut description =
+        kinds::describe(key.resource, &health, stall.holds, is_applied, &applier.children);
+    description.fields[scale::STATED] = scale::stated(&parent);
     fill(&mut description.fields, Value::Object(plan.status));
     let Plan { warnings, conditions, .. } = plan;
-    let outcome = Outcome { health, description, conditions, warnings, records: applier.records };
+    let outcome = Outcome { health, stall, description, conditions, warnings, records: applier.records };
     report(context, key, &parent, outcome).await?;
     Ok(next)
 }
@@ -113,11 +121,13 @@ async fn plan(context: &Context, settings: &Settings, key: &Key, parent: &Value)
         Err(cause) => {
             let planner = kinds::fallback(key, parent);
             let (world, _also_unread) = observe(context, settings, key, parent, &*planner).await;
-            Plan { obstacle: Some(cause), ..planner.plan(&world) }
+            let uninformed = planner.plan(&world);
+            let plan = consult(context, key, &*planner, world).await.unwrap_or(uninformed);
+            Plan { obstacle: Some(cause), ..plan }
         }
     };
     kinds::scaling::share_replicas(&mut plan, |key| context.cache().get(key).map(|it| it.object));
-    plan.warnings.extend(warnings.iter().map(ToString::to_string));
+    plan.warnings.extend(warnings.iter().map(ToString::to_string).chain(stall::warning(parent)));
     plan
 }
 
@@ -223,6 +233,8 @@ async fn amend_parent(
     plan: &Plan,
 ) -> Result<(), ApiError> {
     let parent = context.amend(key, parent.clone(), release).await?;
+    let has_autoscaler = context.cache().is_autoscaled(key);
+    let parent = context.amend(key, parent, |it| scale::repair(it, has_autoscaler)).await?;
     let Some(owner) = &plan.owner else { return Ok(()) };
     let wanted = context.cache().get(owner).map(|live| live.object);
     context.amend(key, parent, |parent| reowning(parent, owner, wanted.as_ref())).await.map(drop)
@@ -240,7 +252,7 @@ async fn report(
     let is_unchanged = |field: &str| status[field] == earlier[field];
     let mut fields =
         status.as_object().into_iter().flat_map(|status| status.keys().map(String::as_str));
-    if fields.all(is_unchanged) && ["warnings", "asleep", "evidence"].into_iter().all(is_unchanged)
+    if fields.all(is_unchanged) && ["warnings", "asleep", "cause", scale::STATED, "evidence"].into_iter().all(is_unchanged)
     {
         return Ok(());
     }

@@ -17,6 +17,7 @@ const DEFAULT_HISTORY_LIMIT: i32 = 10;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct DeploymentConfigSpec {
+    /// Absent keeps the present count, and a new config has 1.
     pub replicas: Option<i32>,
     pub selector: BTreeMap<String, String>,
     /// Stays JSON, so that fields newer than Candor survive. Null when absent.
@@ -71,11 +72,6 @@ pub struct ImageTrigger<'a> {
 }
 
 impl DeploymentConfigSpec {
-    /// 0 when omitted, unlike a Deployment's.
-    pub fn replicas(&self) -> i32 {
-        self.replicas.unwrap_or(0)
-    }
-
     /// The selector as written, or else the template's labels.
     pub fn selector(&self) -> BTreeMap<String, String> {
         if self.selector.is_empty() { self.pod_labels() } else { self.selector.clone() }

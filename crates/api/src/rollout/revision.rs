@@ -26,13 +26,17 @@ pub const POD_FOR: &str = "openshift.io/deployer-pod-for.name";
 pub const REQUEST: &str = "candor.run/revision";
 /// An annotation of a config, `N=K`: revision N runs the triggered images of revision K.
 pub const UNDO: &str = "candor.run/undo";
+/// An annotation of a config: the number of a requested revision that is to read no tag anew.
+pub const RESTART: &str = "candor.run/restart";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Phase {
     New,
-    /// OpenShift's wait for a deployer pod. Candor never sets it.
+    /// With a [`STEP`], it has come as far as it can with no replicas, and goes on once it has some.
+    /// Without one, it is OpenShift's wait for a deployer pod.
     Pending,
     Running,
+    /// A pod of it has been available, which makes it good.
     Complete,
     Failed,
 }
@@ -54,4 +58,6 @@ pub enum Step {
     Scale,
     PostHook,
     Custom,
+    /// Waits for an available pod, where no earlier step has seen one.
+    Verify,
 }

@@ -75,7 +75,6 @@ fn each_mistake_in_a_config_is_named_once() {
     let pod = |spec| json!({"template": {"metadata": {"labels": {"app": "a"}}, "spec": spec}});
     let pre = |exec| rolling(json!({"pre": {"failurePolicy": "Abort", "execNewPod": exec}}));
     for (more, expected) in [
-        (json!({"replicas": null}), "Warning spec.replicas: without `replicas`"),
         (json!({"replicas": -1}), "Error spec.replicas"),
         (json!({"triggers": []}), "Warning spec.triggers: no trigger"),
         (image_trigger(false, "web", json!({"name": "a:1"})), "Warning spec.triggers: an image"),

@@ -151,13 +151,8 @@ impl DeploymentConfigSpec {
         }
     }
 
-    /// Both are valid, and both look like a hang.
+    /// It is valid, but looks like a hang.
     fn explain_idleness(&self, problems: &mut Vec<Problem>) {
-        if self.replicas.is_none() {
-            let message = "without `replicas`, a DeploymentConfig runs no pods";
-            let problem = Problem::warning("spec.replicas", message);
-            problems.push(problem.hint("write `replicas: 1`: its default is 0"));
-        }
         if self.awaits_first_request() {
             let (message, hint) = match self.image_triggers().next() {
                 Some(_) => (

@@ -1,7 +1,7 @@
 //! Every object that makes up an installation.
 
 mod activator;
-mod store;
+pub(super) mod store;
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
@@ -30,6 +30,7 @@ pub(super) struct Operator {
     pub(super) settings: BTreeMap<String, String>,
     /// The kinds that the cluster serves itself.
     pub(super) without: Vec<Kind>,
+    pub(super) store: store::Store,
 }
 
 impl Operator {
@@ -37,8 +38,12 @@ impl Operator {
         Kind::ALL.iter().copied().filter(|kind| !self.without.contains(kind)).collect()
     }
 
+    pub(super) fn parsed_settings(&self) -> Settings {
+        Settings::parse(self.settings.clone()).0
+    }
+
     pub(super) fn pull_secret(&self) -> Option<String> {
-        Settings::parse(self.settings.clone()).0.pull_secret().map(str::to_owned)
+        self.parsed_settings().pull_secret().map(str::to_owned)
     }
 
     /// Gives a pod what it needs to run the image.
@@ -209,6 +214,7 @@ fn user_roles(kinds: &[Kind]) -> [Manifest; 2] {
 }
 
 fn operator_rights(kinds: &[Kind]) -> [Manifest; 5] {
+    let configs = Vec::from_iter(kinds.iter().copied().find(|it| *it == Kind::DeploymentConfig));
     let manage = ["get", "list", "watch", "create", "patch", "delete"];
     let rollouts = vec![
         rule("", &["replicationcontrollers"], &manage),
@@ -231,6 +237,8 @@ fn operator_rights(kinds: &[Kind]) -> [Manifest; 5] {
         served_rules(kinds, "", &["list", "watch"]),
         // To drop Kubeless's finalizers, and to give a trigger its owner.
         served_rules(&kubeless, "", &["patch"]),
+        // To fill in `replicas` where a manifest leaves it out.
+        served_rules(&configs, "", &["patch"]),
         served_rules(&read_by_name, "", &["get"]),
         served_rules(kinds, "/status", &["patch"]),
         // Some clusters, such as OpenShift, ask the first of whoever sets a blocking owner
@@ -246,8 +254,11 @@ fn operator_rights(kinds: &[Kind]) -> [Manifest; 5] {
             rule("policy", &["poddisruptionbudgets"], &manage),
             rule("traefik.io", &["middlewares"], &manage),
             rule("", &["pods", "limitranges"], &["list", "watch"]),
+            // For a pod that got other packages than the rest of its revision.
+            rule("", &["pods"], &["delete"]),
             rule("apps", &["replicasets"], &["list"]),
-            rule("", &["events"], &["list", "create"]),
+            rule("batch", &["jobs"], &["list", "watch"]),
+            rule("", &["events"], &["list", "watch", "create"]),
             rule("", &["secrets"], &["get"]),
             rule("networking.k8s.io", &["ingressclasses"], &["get", "list", "watch"]),
         ],

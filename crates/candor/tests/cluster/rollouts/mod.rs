@@ -1,5 +1,6 @@
 //! DeploymentConfigs, rolled out by the operator.
 
+mod last_good;
 mod resilience;
 mod strategies;
 mod triggers;

@@ -6,11 +6,11 @@ use candor_api::{Code, LastWords};
 use candor_why::Report;
 use serde_json::{Map, Value, json};
 
-use super::machine::{Decision, Wait};
+use super::decision::{Decision, Wait};
 use super::revision::Controller;
 use super::state::{End, State, active};
 use super::triggers::Outlook;
-use super::{Scene, tasks, words};
+use super::{Scene, digests, tasks, words};
 use crate::health::{WHILE_PROGRESSING, WHILE_STALLED};
 use crate::plan::{Cause, Condition, Plan};
 
@@ -20,11 +20,12 @@ const CANCELLED: &str = "RolloutCancelled";
 pub(super) const FAILED: &str = "ProgressDeadlineExceeded";
 
 /// The fields of `status` that are the kind's own.
-pub(super) const FIELDS: [&str; 13] = [
+pub(super) const FIELDS: [&str; 14] = [
     "availableReplicas",
     "details",
     "images",
     "inheritedGeneration",
+    "lastGoodRevision",
     "latestVersion",
     "observedTags",
     "readyReplicas",
@@ -64,6 +65,8 @@ impl Scene<'_> {
             ..Plan::default()
         };
         let latest = self.revisions.last().map(|it| (*it, it.record().phase));
+        let is_resting = self.revisions.last().is_some_and(|it| it.record().awaits_replicas())
+            && decision.wait.is_none();
         let mut progress = progressing(None, "Progressing");
         match latest {
             Some((latest, Phase::Failed)) => {
@@ -85,6 +88,13 @@ impl Scene<'_> {
                         )),
                         ..progressing(Some(true), COMPLETE)
                     },
+                    _ if is_resting => Condition {
+                        message: Some(format!(
+                            "replication controller {:?} has no replicas to roll out",
+                            latest.name()
+                        )),
+                        ..progressing(Some(true), COMPLETE)
+                    },
                     _ if matches!(decision.wait, Some(Wait::NewPods { .. } | Wait::OldPods(_))) => {
                         progressing(Some(true), "ReplicationControllerUpdated")
                     }
@@ -100,7 +110,7 @@ impl Scene<'_> {
             None => {}
         }
         // A rollout that has begun goes on, whatever holds up the next.
-        let is_rolling = latest.is_some_and(|(_, phase)| !phase.has_ended());
+        let is_rolling = latest.is_some_and(|(_, phase)| !phase.has_ended()) && !is_resting;
         match outlook {
             // Once the revision is made, the loop plans again. So only a refusal is ever reported.
             Outlook::Due(_) => {
@@ -134,7 +144,9 @@ impl Scene<'_> {
         let serving = active(&state.revisions).map(|place| state.revisions[place].number);
         let serving =
             serving.map(|it| format!("; revision {it} is the one in service")).unwrap_or_default();
-        Cause::lasting(code, format_args!("{summary}{quoted}{serving}"), fix)
+        let cause = Cause::lasting(code, format_args!("{summary}{quoted}{serving}"), fix);
+        // Whatever ended the rollout, waiting will not start it again.
+        Cause { is_certain: true, ..cause }
     }
 
     fn total(&self, pointer: &str) -> i64 {
@@ -154,6 +166,10 @@ impl Scene<'_> {
         });
         let fields = [
             ("latestVersion", json!(latest.map_or(0, |latest| latest.number).max(on_record))),
+            (
+                "lastGoodRevision",
+                json!(active(&state.revisions).map(|it| state.revisions[it].number)),
+            ),
             ("replicas", json!(self.total("/status/replicas"))),
             ("updatedReplicas", json!(latest.map_or(0, |it| it.count("/status/replicas")))),
             ("readyReplicas", json!(self.total("/status/readyReplicas"))),
@@ -185,7 +201,7 @@ impl Scene<'_> {
         let (mut warnings, name) = (Vec::new(), self.config.name());
         if state.replicas == 0 {
             warnings.push(format!(
-                "it runs no pods, because spec.replicas is 0, which is also what omitting it gives; to start one: kubectl scale dc/{name} --replicas=1"
+                "it runs no pods, because spec.replicas is 0; to start one: kubectl scale dc/{name} --replicas=1"
             ));
         } else if state.is_test {
             warnings
@@ -194,6 +210,21 @@ impl Scene<'_> {
         let Some((latest, controller)) = state.revisions.last().zip(self.revisions.last()) else {
             return warnings;
         };
+        if let Some(good) = active(&state.revisions).filter(|_| latest.record.awaits_replicas()) {
+            warnings.push(format!(
+                "revision {} has yet to prove itself, so revision {} stays the last good one until it is scaled up",
+                latest.number, state.revisions[good].number
+            ));
+        }
+        for revision in &self.revisions {
+            for (container, digests) in digests::differences(&self.pods_of(*revision)) {
+                warnings.push(format!(
+                    "the pods of revision {} run different images in the container {container} ({digests}), because its tag has moved; to run one: {}",
+                    revision.number,
+                    words::command(self.config, "restart")
+                ));
+            }
+        }
         if state.is_paused && latest.record.wanted != state.replicas {
             warnings.push(format!(
                 "it is paused, so it stays at {} replicas until: {}",

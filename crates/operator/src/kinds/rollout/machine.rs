@@ -8,66 +8,12 @@ use std::time::Duration;
 use candor_api::revision::{Phase, Step};
 use candor_api::rollout::{FailurePolicy, Limits, StrategyType};
 
+use super::decision::{Action, Decision, Verdict, Wait};
 use super::pace;
-use super::state::{End, Record, Revision, State, active, stage, steps};
+use super::state::{End, Prospect, Record, Revision, State, active, stage, steps};
 
 /// Seconds between the pods of a hook that is to be retried, should a node turn them away.
 const RELAUNCH_PAUSE: i64 = 10;
-
-#[derive(Debug, Default)]
-pub(super) struct Decision {
-    /// To be taken in order, up to the first that fails.
-    pub(super) actions: Vec<Action>,
-    pub(super) wait: Option<Wait>,
-    /// When to decide again if nothing happens.
-    pub(super) alarm: Option<i64>,
-}
-
-/// A number is a revision's. Without one, it concerns the latest.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Action {
-    Write(i64, Record),
-    Fail(i64, Record, Verdict),
-    Launch(Step),
-    TagImages(Step),
-    DeleteTask(i64, Step),
-    Prune(i64),
-}
-
-impl Decision {
-    /// Recreate promises that revisions never overlap, and a cache may have yet to hear of a pod.
-    /// So such a decision is to be made again, from the server's own list.
-    pub(super) fn needs_fresh_pods(&self, state: &State<'_>) -> bool {
-        state.strategy.r#type == StrategyType::Recreate && !self.actions.is_empty()
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Wait {
-    /// For the task of an earlier revision or attempt to go.
-    Leftover(i64, Step),
-    Task(Step),
-    /// For the pods of this revision to go.
-    OldPods(i64),
-    NewPods {
-        revision: i64,
-        available: i32,
-        wanted: i32,
-    },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Verdict {
-    Cancelled,
-    Superseded,
-    TaskFailed(Step),
-    /// Its pod was deleted before it ended. What it had done by then is unknown.
-    TaskLost(Step),
-    /// Nothing serves, and waiting will not help.
-    Hopeless(Wait),
-    NoProgress(Wait),
-    PastDeadline(Wait),
-}
 
 pub(super) fn decide(state: &State<'_>) -> Decision {
     let Some((latest, earlier)) = state.revisions.split_last() else { return Decision::default() };
@@ -123,7 +69,11 @@ impl<'a> Turn<'a> {
         if !is_paused {
             record.wanted = replicas;
         }
-        if matches!(record.phase, Phase::New | Phase::Pending) {
+        if record.awaits_replicas() {
+            if record.wanted > 0 {
+                (record.phase, record.began, record.progressed) = (Phase::Running, now, now);
+            }
+        } else if matches!(record.phase, Phase::New | Phase::Pending) {
             (record.phase, record.began) = (Phase::Running, now);
             self.enter(None);
         }
@@ -137,6 +87,10 @@ impl<'a> Turn<'a> {
             if let Some(wait) = wait {
                 return self.within_deadline(wait).map(Some);
             }
+            if step.is_some_and(|step| self.lacks_replicas_for(step)) {
+                self.record().phase = Phase::Pending;
+                return Ok(None);
+            }
             let next = steps(strategy).find(|next| Some(*next) > step);
             self.enter(next);
             if next.is_none() {
@@ -147,6 +101,24 @@ impl<'a> Turn<'a> {
         }
         self.prune();
         Ok(self.settle())
+    }
+
+    /// With no replicas, a step that waits for pods is over at once, and has shown nothing.
+    /// Where there is no good revision to protect, the hooks run all the same, as on OpenShift.
+    fn lacks_replicas_for(&self, step: Step) -> bool {
+        self.revisions[self.latest].record.wanted == 0
+            && match step {
+                Step::FirstPod | Step::Scale => active(&self.revisions).is_some(),
+                Step::Verify => !self.is_verified(),
+                _ => false,
+            }
+    }
+
+    /// Beside a good revision, only a Custom strategy comes to `Verify` without having seen a pod.
+    fn is_verified(&self) -> bool {
+        let is_custom = self.state.strategy.r#type == StrategyType::Custom;
+        self.state.revisions[self.latest].available() > 0
+            || (!is_custom && active(&self.revisions).is_some())
     }
 
     fn enter(&mut self, step: Option<Step>) {
@@ -187,6 +159,11 @@ impl<'a> Turn<'a> {
                 self.within_timeout(wait)
             }
             Step::Scale => self.scale(wanted),
+            Step::Verify if self.is_verified() => Ok(None),
+            Step::Verify => {
+                let wait = self.move_to(self.latest, wanted);
+                self.within_timeout(wait)
+            }
             _ => {
                 let wait = self.run(step)?;
                 match step {
@@ -235,6 +212,7 @@ impl<'a> Turn<'a> {
             self.before.push(Action::TagImages(step));
             return Ok(None);
         }
+        let gives_up = self.gives_up();
         let latest = &mut self.revisions[self.latest];
         let task = latest.task(step).copied();
         latest.record.is_launched |= task.is_some();
@@ -245,6 +223,7 @@ impl<'a> Turn<'a> {
             }
             None => Verdict::TaskLost(step),
             Some(task) => match task.end {
+                None if gives_up => return Err(Verdict::Hopeless(wait)),
                 None => return Ok(Some(wait)),
                 Some(End::Succeeded) => return Ok(None),
                 Some(End::Failed) if policy == FailurePolicy::Retry => {
@@ -262,11 +241,11 @@ impl<'a> Turn<'a> {
         if policy == FailurePolicy::Ignore { Ok(None) } else { Err(verdict) }
     }
 
-    /// Before the new revision has pods, the one in service goes on being scaled.
+    /// Before the new revision has pods, the good one goes on being scaled, unless another serves.
     fn follow_replicas(&mut self) {
         let active = active(&self.revisions);
         let mut places = self.revisions.iter().enumerate();
-        if places.all(|(place, other)| Some(place) == active || other.record.replicas == 0) {
+        if places.all(|(place, other)| Some(place) == active || other.available() == 0) {
             self.settle();
         }
     }
@@ -282,10 +261,15 @@ impl<'a> Turn<'a> {
     }
 
     fn move_to(&mut self, target: usize, wanted: i32) -> Option<Wait> {
-        let limits = self.limits(wanted);
+        let (limits, step) = (self.limits(wanted), self.record().step);
+        // The `post` hook may have done what the old pods cannot live with.
+        let falls_back = step != Some(Step::PostHook)
+            && !self.state.is_test
+            && self.revisions[target].available() == 0;
+        let fallback = active(&self.revisions).filter(|good| falls_back && *good != target);
         match self.state.strategy.r#type {
             StrategyType::Recreate => pace::replace(&mut self.revisions, target, wanted),
-            _ => pace::shift(&mut self.revisions, target, wanted, limits),
+            _ => pace::shift(&mut self.revisions, target, fallback, wanted, limits),
         }
         self.awaited(target, wanted)
     }
@@ -314,20 +298,30 @@ impl<'a> Turn<'a> {
     /// The timeout starts again whenever a count of replicas changes.
     fn within_timeout(&mut self, wait: Option<Wait>) -> Progress {
         let Some(wait) = wait else { return Ok(None) };
-        let State { now, strategy, revisions, is_hopeless, .. } = self.state;
+        let State { now, strategy, revisions, .. } = self.state;
         for (read, next) in revisions.iter().zip(&mut self.revisions) {
             if read.record.replicas != next.record.replicas {
                 next.record.progressed = *now;
             }
         }
-        let is_down = revisions.iter().all(|revision| revision.available() == 0);
-        if *is_hopeless && is_down && active(revisions).is_some() {
+        if self.gives_up() && matches!(wait, Wait::NewPods { available: 0, .. }) {
             return Err(Verdict::Hopeless(wait));
         }
         let allowed = seconds(strategy.timeout()) + seconds(strategy.update_period());
         let end = self.last_progress() + allowed;
         self.alarms.push(end + 1);
         if *now > end { Err(Verdict::NoProgress(wait)) } else { Ok(Some(wait)) }
+    }
+
+    fn gives_up(&self) -> bool {
+        let earlier = &self.revisions[..self.latest];
+        match self.state.prospect {
+            Prospect::Open => false,
+            Prospect::Poor => {
+                active(earlier).is_some() && earlier.iter().all(|it| it.record.replicas == 0)
+            }
+            Prospect::Hopeless => true,
+        }
     }
 
     /// Each revision notes its own, which costs no further write.

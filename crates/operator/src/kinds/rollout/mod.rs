@@ -4,8 +4,11 @@
 //! from a `state` that is all in the cluster. This module puts the two in the loop's terms.
 
 mod account;
+mod decision;
+mod digests;
 mod machine;
 mod pace;
+mod prospect;
 mod revision;
 #[cfg(test)]
 mod simulation;
@@ -17,27 +20,27 @@ mod tests;
 #[cfg(test)]
 mod trigger_tests;
 mod triggers;
+mod unplanned;
 mod words;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use candor_api::revision::{POD_FOR, Phase, Step};
-use candor_api::rollout::Strategy;
-use candor_api::{Code, DeploymentConfig, LastWords};
+use candor_api::rollout::{DeploymentConfigSpec, Strategy};
+use candor_api::{DeploymentConfig, LastWords};
 use candor_why::Report;
 use serde_json::{Value, json};
 
-use self::machine::{Action, Decision, Verdict, Wait, decide};
+use self::decision::{Action, Decision, Verdict, Wait};
+use self::machine::decide;
 use self::revision::Controller;
-use self::state::{State, stage};
+use self::state::{Prospect, State, stage};
 use self::triggers::{Outlook, Triggers};
+pub(super) use self::unplanned::Unplanned;
 use crate::apply::{is_ending, owner_reference};
 use crate::key::{Key, Resource, items, text};
-use crate::plan::{Child, Need, Plan, Planner, Wish, World};
-
-/// With these a pod cannot start, however long it is given.
-const HOPELESS: [Code; 3] = [Code::ImageNotFound, Code::ImagePullDenied, Code::CommandNotFound];
+use crate::plan::{Cause, Child, Need, Plan, Planner, Wish, World};
 
 impl Planner for DeploymentConfig {
     fn reads(&self) -> Vec<Key> {
@@ -46,32 +49,6 @@ impl Planner for DeploymentConfig {
 
     fn plan(&self, world: &World<'_>) -> Plan {
         Scene::new(self, world).and_then(|scene| scene.plan()).unwrap_or_else(Plan::needing)
-    }
-}
-
-/// For a config that cannot be planned. Its revisions stay as they are, and so does its account of
-/// them, from which the next revision takes its number.
-pub(super) struct Unplanned;
-
-impl Planner for Unplanned {
-    fn reads(&self) -> Vec<Key> {
-        Vec::new()
-    }
-
-    fn plan(&self, world: &World<'_>) -> Plan {
-        let kept = |field: &&str| (field.to_string(), world.parent["status"][field].clone());
-        let progress = match candor_api::decode(world.parent).object {
-            Some(_) => account::progressing(None, "Progressing"),
-            None => account::progressing(Some(false), account::FAILED),
-        };
-        let mut earlier = items(world.parent, "/status/conditions").iter();
-        let was_available = earlier.any(|it| it["type"] == "Available" && it["status"] == "True");
-        Plan {
-            keeps_others: true,
-            status: account::FIELDS.iter().map(kept).collect(),
-            conditions: vec![account::available(was_available), progress],
-            ..Plan::default()
-        }
     }
 }
 
@@ -111,33 +88,69 @@ impl<'a> Scene<'a> {
         let record = latest.record();
         let step = record.step.filter(|_| record.phase == Phase::Running && record.is_launched);
         let key = step.map(|step| self.task_key(latest.number, step));
-        if let Some(key) = key.filter(|key| !self.has_pod(key)) {
+        if let Some(key) = key.filter(|key| self.pod(key).is_none()) {
             self.pods.extend(self.world.fresh(&key)?);
         }
         Ok(())
     }
 
-    fn has_pod(&self, key: &Key) -> bool {
-        self.pods.iter().any(|pod| text(pod, "/metadata/name") == key.name)
+    fn pod(&self, key: &Key) -> Option<&'a Value> {
+        self.pods.iter().copied().find(|pod| text(pod, "/metadata/name") == key.name)
+    }
+
+    /// Those of a revision itself, less any that are leaving.
+    fn pods_of(&self, revision: Controller<'_>) -> Vec<&'a Value> {
+        let is_own = |pod: &&Value| {
+            let labels = &pod["metadata"]["labels"];
+            labels["deployment"] == revision.name() && labels[POD_FOR].is_null()
+        };
+        let pods = self.pods.iter().copied().filter(is_own);
+        pods.filter(|pod| !is_ending(pod) && tasks::end(pod).is_none()).collect()
+    }
+
+    /// A manifest without `replicas` leaves the count to whoever scales it.
+    fn replicas(&self) -> i32 {
+        let present = || self.revisions.last().map_or(1, |latest| latest.record().wanted);
+        self.config.spec.replicas.unwrap_or_else(present)
     }
 
     fn plan(&self) -> Result<Plan, Need> {
-        let spec = &self.config.spec;
+        let parent = self.world.parent;
         let made_from = self.revisions.last().and_then(|latest| latest.spec());
+        let triggers = Triggers::read(self.config, self.world, &self.revisions);
+        let observed_tags = json!(triggers.observed_tags());
+        let mut plan = self.advance(made_from.as_ref(), &triggers.outlook(made_from.as_ref()))?;
+        let inherited = triggers::inherited_generation(parent);
+        plan.status.insert("inheritedGeneration".to_owned(), json!(inherited));
+        plan.status.insert("observedTags".to_owned(), observed_tags);
+        // An autoscaler cannot read the scale subresource while the field is absent.
+        if self.config.spec.replicas.is_none() {
+            let wish = Wish::Fill(json!({
+                "metadata": {"resourceVersion": parent["metadata"]["resourceVersion"]},
+                "spec": {"replicas": self.replicas()},
+            }));
+            plan.children.push(Child { key: Resource::DEPLOYMENT_CONFIG.key_of(parent), wish });
+        }
+        Ok(plan)
+    }
+
+    /// `made_from` is the spec of the latest revision.
+    fn advance(
+        &self,
+        made_from: Option<&DeploymentConfigSpec>,
+        outlook: &Outlook,
+    ) -> Result<Plan, Need> {
+        let spec = &self.config.spec;
         let mut state = State {
             now: self.world.now.as_second(),
-            replicas: spec.replicas(),
+            replicas: self.replicas(),
             is_paused: spec.paused,
             is_test: spec.test,
             history_limit: spec.history_limit(),
-            strategy: &made_from.as_ref().unwrap_or(spec).strategy,
+            strategy: &made_from.unwrap_or(spec).strategy,
             revisions: self.revisions.iter().map(|it| it.read(&self.pods)).collect(),
-            is_hopeless: false,
+            prospect: Prospect::Open,
         };
-        let triggers = Triggers::read(self.config, self.world, &self.revisions);
-        let observed_tags = json!(triggers.observed_tags());
-        let outlook = triggers.outlook(made_from.as_ref());
-
         let mut decision = decide(&state);
         if decision.needs_fresh_pods(&state) {
             let pods = self.world.fresh_pods(format!("deploymentconfig={}", self.config.name()))?;
@@ -149,32 +162,50 @@ impl<'a> Scene<'a> {
         }
         let is_idle = decision.actions.is_empty() && !matches!(outlook, Outlook::Due(_));
         let diagnosis = self.diagnosis(decision.wait.filter(|_| is_idle))?;
-        let cause = diagnosis.and_then(|report| report.findings.first());
-        if cause.is_some_and(|cause| HOPELESS.contains(&cause.code)) {
-            state.is_hopeless = true;
+        state.prospect = diagnosis.map_or(Prospect::Open, |it| self.prospect(decision.wait, it));
+        if state.prospect != Prospect::Open {
             decision = decide(&state);
         }
 
-        let mut plan = self.account(&state, &outlook, &decision, diagnosis);
-        let inherited = triggers::inherited_generation(self.world.parent);
-        plan.status.insert("inheritedGeneration".to_owned(), json!(inherited));
-        plan.status.insert("observedTags".to_owned(), observed_tags);
+        let mut plan = self.account(&state, outlook, &decision, diagnosis);
         let alarm = decision.alarm.map(|alarm| Duration::from_secs(alarm.abs_diff(state.now)));
         plan.look_again = plan.look_again.into_iter().chain(alarm).min();
         plan.children = self.adoptions()?;
         if !plan.children.is_empty() {
             return Ok(plan);
         }
-        if let Outlook::Due(due) = &outlook {
+        if let Outlook::Due(due) = outlook {
             // The revisions in service are tended first, since the new one may be refused for ever.
             decision.actions.retain(|action| !matches!(action, Action::Launch(_)));
             plan.children = self.children(state.strategy, &decision)?;
-            let wish = Wish::Create(revision::controller(self.config, due));
+            let wish = Wish::Create(revision::controller(self.config, due, state.replicas));
             plan.children.push(Child { key: self.revision_key(due.number), wish });
         } else {
             plan.children = self.children(state.strategy, &decision)?;
         }
+        // Any other write would outdate the version that a pin rests on.
+        if plan.children.is_empty() {
+            plan.children.extend(self.revisions.iter().filter_map(|revision| {
+                let patch = digests::patch(*revision, &self.pods_of(*revision))?;
+                Some(Child { key: revision.key(), wish: Wish::Patch(patch) })
+            }));
+        }
         Ok(plan)
+    }
+
+    fn prospect(&self, wait: Option<Wait>, diagnosis: &Report) -> Prospect {
+        let Some(&latest) = self.revisions.last() else { return Prospect::Open };
+        let cause = diagnosis.findings.first().map(Cause::from);
+        let waiting = self.world.now.as_second() - latest.record().progressed;
+        match wait {
+            Some(Wait::NewPods { revision, .. }) if revision == latest.number => {
+                prospect::of_pods(cause.as_ref(), self.pods_of(latest).into_iter(), waiting)
+            }
+            Some(Wait::Task(step)) => self
+                .pod(&self.task_key(latest.number, step))
+                .map_or(Prospect::Open, |pod| prospect::of_task(cause.as_ref(), pod, waiting)),
+            _ => Prospect::Open,
+        }
     }
 
     fn diagnosis(&self, wait: Option<Wait>) -> Result<Option<&'a Report>, Need> {
@@ -193,27 +224,30 @@ impl<'a> Scene<'a> {
                 }
             }
         };
-        let exists = suspect.resource != Resource::POD || self.has_pod(&suspect);
+        let exists = suspect.resource != Resource::POD || self.pod(&suspect).is_some();
         exists.then(|| self.world.diagnosis(&suspect)).transpose()
     }
 
-    /// Revisions lose their owner in a restore from a backup, or when a config is deleted without them.
+    /// Revisions and tasks lose their owner in a restore from a backup, or when a config is deleted
+    /// without them. A task that no revision needs is deleted once it is ours.
     fn adoptions(&self) -> Result<Vec<Child>, Need> {
-        let is_orphan =
-            |it: &&Controller<'_>| items(it.object, "/metadata/ownerReferences").is_empty();
+        let revisions = self.revisions.iter().map(|it| (it.key(), it.object));
+        let tasks = self.pods.iter().filter(|pod| !pod["metadata"]["labels"][POD_FOR].is_null());
+        let all = revisions.chain(tasks.map(|pod| (Resource::POD.key_of(pod), *pod)));
+        let is_orphan = |it: &Value| items(it, "/metadata/ownerReferences").is_empty();
         let (parent, mut adoptions) = (self.world.parent, Vec::new());
-        for orphan in self.revisions.iter().filter(is_orphan) {
+        for (key, orphan) in all.filter(|(_, it)| is_orphan(it) && !is_ending(it)) {
             // If it is this config that is being deleted, adopting them would doom them.
             let now = self.world.fresh(&Resource::DEPLOYMENT_CONFIG.key_of(parent))?;
             if now.is_some_and(|it| {
                 !is_ending(it) && it["metadata"]["uid"] == parent["metadata"]["uid"]
             }) {
                 let metadata = json!({
-                    "resourceVersion": orphan.object["metadata"]["resourceVersion"],
+                    "resourceVersion": orphan["metadata"]["resourceVersion"],
                     "ownerReferences": [owner_reference(Resource::DEPLOYMENT_CONFIG, parent)],
                 });
                 let wish = Wish::Patch(json!({"metadata": metadata}));
-                adoptions.push(Child { key: orphan.key(), wish });
+                adoptions.push(Child { key, wish });
             }
         }
         Ok(adoptions)

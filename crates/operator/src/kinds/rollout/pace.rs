@@ -6,16 +6,42 @@ use super::state::{Revision, active};
 
 /// One move of a rolling update. Growing and shrinking each rest on observed pods alone, so either
 /// is safe if the other's write is lost.
-pub(super) fn shift(revisions: &mut [Revision], target: usize, wanted: i32, limits: Limits) {
+///
+/// A `fallback` stands in for a target that has no available pod, and is the first to grow.
+pub(super) fn shift(
+    revisions: &mut [Revision],
+    target: usize,
+    fallback: Option<usize>,
+    wanted: i32,
+    limits: Limits,
+) {
     let size: i64 = revisions.iter().map(|revision| i64::from(revision.size())).sum();
-    let room = i64::from(wanted) + i64::from(limits.surge) - size;
     let is_countable = revisions.iter().all(|revision| !revision.pods.lag);
-    let last_good = active(revisions);
-    let Some(growing) = revisions.get_mut(target) else { return };
+    let grow = |revision: &mut Revision, count: i64| {
+        let growth = if is_countable && revision.may_grow() { at_most(count, wanted) } else { 0 };
+        revision.record.replicas = revision.record.replicas.saturating_add(growth);
+    };
+    let mut room = i64::from(wanted) + i64::from(limits.surge) - size;
+    let mut most = wanted;
+    if let Some(good) = fallback {
+        let needed = wanted.saturating_sub(limits.unavailable).max(0);
+        let mut lacking = i64::from(needed);
+        for (place, other) in revisions.iter_mut().enumerate().filter(|it| it.0 != target) {
+            if place != good {
+                other.record.replicas = other.available();
+            }
+            lacking -= i64::from(other.record.replicas);
+        }
+        grow(&mut revisions[good], lacking.min(room));
+        room -= lacking.max(0);
+        most = wanted.min(wanted - needed + limits.surge);
+    }
 
+    let last_good = active(revisions);
+    let growing = &mut revisions[target];
     let serving = growing.available().min(wanted);
-    let growth = if is_countable && growing.may_grow() { at_most(room, wanted) } else { 0 };
-    growing.record.replicas = growing.record.replicas.saturating_add(growth).min(wanted);
+    grow(growing, room);
+    growing.record.replicas = growing.record.replicas.min(most);
 
     let mut others: Vec<_> = revisions.iter_mut().enumerate().collect();
     others.retain(|(place, _)| *place != target);

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::state::{Pods, Record, Revision};
 use super::triggers::Due;
-use super::{tasks, template};
+use super::{digests, tasks, template};
 use crate::apply::is_ending;
 use crate::json::{drop_nulls, fill, map_at, merged};
 use crate::key::{Key, Resource, text};
@@ -28,6 +28,8 @@ const BEGAN: &str = "candor.run/began";
 const PROGRESSED: &str = "candor.run/progressed";
 /// The image that each triggered container's tag had when the revision was made.
 const TAGGED: &str = "candor.run/tagged-images";
+/// The digest that has been added to each container's image.
+pub(super) const PINNED: &str = "candor.run/pinned-digests";
 
 /// By container.
 pub(super) type Images = BTreeMap<String, String>;
@@ -82,8 +84,20 @@ impl<'a> Controller<'a> {
     }
 
     pub(super) fn images(self) -> Images {
-        let pair = |it: &Value| (text(it, "/name").to_owned(), text(it, "/image").to_owned());
+        let pair = |it| (text(it, "/name").to_owned(), self.image(it).to_owned());
         template::containers(self.template()).map(pair).collect()
+    }
+
+    /// That of one of its containers, as the config or a trigger gave it.
+    pub(super) fn image(self, container: &'a Value) -> &'a str {
+        let image = text(container, "/image");
+        let is_pinned = self.pinned().is_some_and(|it| it.contains_key(text(container, "/name")));
+        image.split_once('@').filter(|_| is_pinned).map_or(image, |(written, _)| written)
+    }
+
+    /// None for a revision that was made before images were pinned, which stays as it is.
+    pub(super) fn pinned(self) -> Option<Images> {
+        serde_json::from_str(annotation(self.object, PINNED)).ok()
     }
 
     pub(super) fn tagged(self) -> Images {
@@ -171,15 +185,21 @@ fn annotations(record: Record) -> Value {
 }
 
 /// A new revision, which has no pods yet.
-pub(super) fn controller(config: &DeploymentConfig, due: &Due) -> Value {
+pub(super) fn controller(config: &DeploymentConfig, due: &Due, replicas: i32) -> Value {
     let (spec, number) = (&config.spec, due.number.to_string());
     let name = name(config.name(), due.number);
     let ours = json!({"deploymentconfig": config.name(), "deployment": name});
 
     let mut pod = json!({"spec": spec.template["spec"]});
+    let mut pinned = Images::new();
     template::edit_containers(&mut pod, |container| {
-        if let Some(image) = due.images.get(text(container, "/name")) {
+        let name = text(container, "/name").to_owned();
+        if let Some(image) = due.images.get(&name) {
             container["image"] = json!(image);
+        }
+        if let Some(digest) = due.digests.get(&(name.clone(), text(container, "/image").into())) {
+            digests::pin(container, digest);
+            pinned.insert(name, digest.clone());
         }
         // So that a crash's cause is in the pod's status, where the operator may read it.
         fill(container, json!({"terminationMessagePolicy": "FallbackToLogsOnError"}));
@@ -208,12 +228,13 @@ pub(super) fn controller(config: &DeploymentConfig, due: &Due) -> Value {
         NUMBER: number,
         ENCODED_CONFIG: encoded.to_string(),
         STATUS_REASON: due.details["message"],
+        PINNED: json!(pinned).to_string(),
         TAGGED: (!due.tagged.is_empty()).then(|| json!(due.tagged).to_string()),
     });
     json!({
         "metadata": {
             "labels": merged(json!({CONFIG_NAME: config.name()}), inherited(config.metadata.labels.as_ref())),
-            "annotations": merged(origin, annotations(Record::new(spec.replicas()))),
+            "annotations": merged(origin, annotations(Record::new(replicas))),
         },
         "spec": {
             "replicas": 0,

@@ -15,8 +15,17 @@ pub(super) struct State<'a> {
     pub(super) strategy: &'a Strategy,
     /// The oldest first.
     pub(super) revisions: Vec<Revision>,
-    /// The latest revision's pods are known to be unable to start.
-    pub(super) is_hopeless: bool,
+    pub(super) prospect: Prospect,
+}
+
+/// What is known of the pods that the latest revision waits for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Prospect {
+    Open,
+    /// They keep failing. They may yet recover, but that is not worth an outage.
+    Poor,
+    /// Only another revision can mend them.
+    Hopeless,
 }
 
 /// A ReplicationController, with its pods.
@@ -74,6 +83,11 @@ impl Record {
         let phase = Phase::New;
         Self { replicas: 0, wanted, phase, step: None, is_launched: false, began: 0, progressed: 0 }
     }
+
+    /// Its rollout can go no further until it has replicas.
+    pub(super) fn awaits_replicas(&self) -> bool {
+        self.phase == Phase::Pending && self.step.is_some()
+    }
 }
 
 impl Revision {
@@ -106,7 +120,7 @@ impl Revision {
     }
 }
 
-/// The place of the newest complete revision.
+/// The place of the newest complete revision, which is the last good one.
 pub(super) fn active(revisions: &[Revision]) -> Option<usize> {
     revisions.iter().rposition(|revision| revision.record.phase == Phase::Complete)
 }
@@ -122,11 +136,11 @@ pub(super) fn stage(step: Step) -> Option<Stage> {
 
 /// A strategy's steps, in order.
 pub(super) fn steps(strategy: &Strategy) -> impl Iterator<Item = Step> {
-    use Step::{Custom, FirstPod, MidHook, PostHook, PreHook, Scale, StopOld};
+    use Step::{Custom, FirstPod, MidHook, PostHook, PreHook, Scale, StopOld, Verify};
     let all: &[Step] = match strategy.r#type {
-        StrategyType::Rolling => &[PreHook, Scale, PostHook],
-        StrategyType::Recreate => &[PreHook, StopOld, MidHook, FirstPod, Scale, PostHook],
-        StrategyType::Custom => &[Custom],
+        StrategyType::Rolling => &[PreHook, Scale, PostHook, Verify],
+        StrategyType::Recreate => &[PreHook, StopOld, MidHook, FirstPod, Scale, PostHook, Verify],
+        StrategyType::Custom => &[Custom, Verify],
     };
     all.iter().copied().filter(|step| stage(*step).is_none_or(|it| strategy.hook(it).is_some()))
 }

@@ -128,7 +128,7 @@ fn overridden(variables: &[Value], winners: &[Value]) -> Vec<Value> {
 
 /// The tags that a hook sets, each with its image.
 pub(super) fn tags<'a>(revision: Controller<'a>, hook: &'a Hook) -> Vec<(StreamTag<'a>, &'a str)> {
-    let image = |name| text(container(&revision.template()["spec"], name), "/image");
+    let image = |name| revision.image(container(&revision.template()["spec"], name));
     let tags = hook.tag_images.iter();
     tags.map(|it| (it.to.stream_tag(), image(it.container_name.as_deref()))).collect()
 }

@@ -1,5 +1,6 @@
 //! The planner on whole objects. `simulation` tests the machine behind it.
 
+use candor_api::revision::{REQUEST, UNDO};
 use candor_api::{Served, Settings};
 use jiff::Timestamp;
 
@@ -159,4 +160,83 @@ fn a_test_config_gives_up_its_pods_once_complete() {
     let plan = plan(&parent, &[written(&created(&parent, &[]), record)]);
     let [Child { wish: Wish::Patch(patch), .. }] = &plan.children[..] else { panic!("{plan:?}") };
     assert_eq!(patch["spec"]["replicas"], 0);
+}
+
+fn pod_of(revision: &str, digest: &str) -> Value {
+    let container = json!({"name": "web", "imageID": format!("docker.io/library/shop@{digest}")});
+    json!({
+        "kind": "Pod", "metadata": {"labels": {"deployment": revision}, "ownerReferences": [{}]},
+        "status": {"conditions": [{"type": "Ready", "status": "True"}], "containerStatuses": [container]},
+    })
+}
+
+/// Revision 1, complete and with both of its pods.
+fn serving(parent: &Value) -> Value {
+    let record = Record { replicas: 2, phase: Phase::Complete, ..Record::new(2) };
+    let status = json!({"status": {"replicas": 2, "availableReplicas": 2}});
+    merged(status, written(&created(parent, &[]), record))
+}
+
+#[test]
+fn a_revision_keeps_the_digest_of_its_first_ready_pod_and_an_undo_gets_it_back() {
+    const IMAGE: &str = "/spec/template/spec/containers/0/image";
+    let [first, moved] = ["a", "b"].map(|it| format!("sha256:{}", it.repeat(64)));
+    let parent = config(json!({}));
+    let pinning = plan(&parent, &[serving(&parent), pod_of("shop-1", &first)]);
+    let [Child { wish: Wish::Patch(patch), .. }] = &pinning.children[..] else { panic!() };
+    assert_eq!(text(patch, IMAGE), format!("shop:1@{first}"));
+
+    let pinned = merged(patch.clone(), serving(&parent));
+    let family = [pinned, pod_of("shop-1", &first), pod_of("shop-1", &moved)];
+    let settled = plan(&parent, &family);
+    assert!(settled.children.is_empty(), "{settled:?}");
+    assert_eq!(settled.status["images"], json!({"web": "shop:1"}));
+    assert!(settled.warnings[0].contains(&format!("({first}, {moved})")), "{settled:?}");
+
+    for (notes, image) in [
+        (json!({REQUEST: "2"}), "shop:1".to_owned()),
+        (json!({REQUEST: "2", UNDO: "2=1"}), format!("shop:1@{first}")),
+    ] {
+        let asking = merged(json!({"metadata": {"annotations": notes}}), parent.clone());
+        assert_eq!(text(&created(&asking, &family), IMAGE), image);
+    }
+}
+
+#[test]
+fn a_revision_from_before_digests_were_pinned_is_left_as_it_is() {
+    let parent = config(json!({}));
+    let mut old = serving(&parent);
+    old["metadata"]["annotations"][revision::PINNED].take();
+    let plan = plan(&parent, &[old, pod_of("shop-1", &format!("sha256:{}", "a".repeat(64)))]);
+    assert!(plan.children.is_empty() && plan.awaited.is_none(), "{plan:?}");
+}
+
+#[test]
+fn an_absent_count_is_the_present_one_or_else_one() {
+    let mut parent = config(json!({}));
+    let running = serving(&parent);
+    parent["spec"]["replicas"].take();
+    for (family, count) in [(vec![], 1), (vec![running], 2)] {
+        let last = plan(&parent, &family).children.pop();
+        let Some(Child { wish: Wish::Fill(patch), .. }) = last else { panic!("{last:?}") };
+        assert_eq!(patch["spec"], json!({"replicas": count}));
+    }
+}
+
+#[test]
+fn an_invalid_edit_leaves_the_rollout_and_scaling_going() {
+    let mut parent = config(json!({}));
+    let family = vec![created(&parent, &[])];
+    parent["spec"]["strategy"] = json!({"type": "Sideways"});
+    parent["spec"]["replicas"] = json!(3);
+    parent["status"] = json!({"latestVersion": 1, "inheritedGeneration": 4});
+    let settings = Settings::default();
+    let mut world = World::new("", &settings, &parent, Timestamp::from_second(1000).unwrap());
+    assert_eq!(Unplanned.plan(&world).status["latestVersion"], 1);
+
+    world.answers.family = Some(family);
+    let plan = Unplanned.plan(&world);
+    let [Child { wish: Wish::Patch(patch), .. }] = &plan.children[..] else { panic!("{plan:?}") };
+    assert_eq!(patch["spec"]["replicas"], 3);
+    assert_eq!(plan.status["inheritedGeneration"], 4);
 }

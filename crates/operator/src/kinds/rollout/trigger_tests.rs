@@ -1,6 +1,6 @@
 //! Which revision a trigger that is not automatic starts, and with which image.
 
-use candor_api::revision::{REQUEST, UNDO};
+use candor_api::revision::{REQUEST, RESTART, UNDO};
 use candor_api::{Served, Settings};
 
 use super::state::Record;
@@ -117,4 +117,13 @@ fn an_edit_that_an_earlier_operator_ignored_waits_for_the_next_change() {
     story.config["status"] = json!({"observedGeneration": 2, "children": [], "latestVersion": 1});
     assert_eq!([story.look(), story.look()], ["RolloutNotTriggered"; 2]);
     assert_eq!(story.edit("image", "own:2").look(), "own:2");
+}
+
+#[test]
+fn a_restart_needs_no_trigger_and_reads_no_tag() {
+    let mut story = Story::new("own:1", None, false);
+    assert_eq!(story.annotate(REQUEST, "1").look(), "tagged:1");
+    story.tag = Some("tagged:2");
+    assert_eq!(story.annotate(REQUEST, "2").annotate(RESTART, "2").look(), "tagged:1");
+    assert_eq!(story.annotate(REQUEST, "3").look(), "tagged:2");
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use candor_api::revision::{Phase, REQUEST, UNDO};
+use candor_api::revision::{Phase, REQUEST, RESTART, UNDO};
 use candor_api::rollout::{DeploymentConfigSpec, ImageTrigger, Stage, StreamTag};
 use candor_api::{Code, DeploymentConfig};
 use serde_json::{Value, json};
@@ -19,6 +19,8 @@ pub(super) struct Due {
     /// For the containers that triggers name: what they are to run, and what their tags hold now.
     pub(super) images: Images,
     pub(super) tagged: Images,
+    /// For an undo: the digest that each container ran, by its name and its image.
+    pub(super) digests: BTreeMap<(String, String), String>,
     /// As in `status.details`.
     pub(super) details: Value,
 }
@@ -90,6 +92,8 @@ impl<'a> Triggers<'a> {
         let is_edited = self.is_edited(made_from);
         let moved = self.moved();
         let is_requested = requested > newest;
+        let is_restart = is_requested && annotation(parent, RESTART).parse() == Ok(number);
+        let reads_tags = is_requested && !(is_restart && newest > 0);
         let is_inherited = parent["metadata"]["generation"] == inherited_generation(parent);
         let is_first = newest.max(on_record) == 0;
         let edits = self.image_edits(made_from);
@@ -106,6 +110,8 @@ impl<'a> Triggers<'a> {
 
         let (message, cause) = if let Some(earlier) = undone {
             (format!("undo to revision {}", earlier.number), json!({"type": "Manual"}))
+        } else if is_restart {
+            ("restart".to_owned(), json!({"type": "Manual"}))
         } else if is_requested {
             ("manual change".to_owned(), json!({"type": "Manual"}))
         } else if is_first && spec.awaits_first_request() {
@@ -133,7 +139,7 @@ impl<'a> Triggers<'a> {
         let mut images = tagged.clone();
         if let Some(earlier) = undone {
             images.extend(self.triggered(earlier.images()));
-        } else if !is_requested {
+        } else if !reads_tags {
             images.extend(self.triggered(written(spec)).filter(|it| !self.is_automatic(&it.0)));
             if let Some(last) = self.revisions.last() {
                 // An image stays until its own trigger fires, so that an undo outlasts later edits.
@@ -150,7 +156,7 @@ impl<'a> Triggers<'a> {
             return Outlook::Blocked(self.paused(&message));
         }
         let needs_tag = |trigger: &ImageTrigger<'_>| {
-            let reads_tag = undone.is_none() && (trigger.automatic || is_requested || is_inherited);
+            let reads_tag = undone.is_none() && (trigger.automatic || reads_tags || is_inherited);
             reads_tag || !trigger.containers.iter().all(|name| images.contains_key(name))
         };
         if let Some((_, why)) = unresolved.find(|(trigger, _)| needs_tag(trigger)) {
@@ -160,7 +166,8 @@ impl<'a> Triggers<'a> {
             return Outlook::Blocked(cause);
         }
         let details = json!({"message": message, "causes": [cause]});
-        Outlook::Due(Due { number, images, tagged, details })
+        let digests = undone.map(digests_of).unwrap_or_default();
+        Outlook::Due(Due { number, images, tagged, digests, details })
     }
 
     /// The images written since the last revision, less those that an automatic trigger overrules.
@@ -269,6 +276,12 @@ fn written(spec: &DeploymentConfigSpec) -> Images {
     let pairs = containers(&spec.template).map(|it| (text(it, "/name"), text(it, "/image").trim()));
     let named = pairs.filter(|(_, image)| !image.is_empty());
     named.map(|(name, image)| (name.to_owned(), image.to_owned())).collect()
+}
+
+fn digests_of(revision: Controller<'_>) -> BTreeMap<(String, String), String> {
+    let mut pinned = revision.pinned().unwrap_or_default();
+    let pin = |(name, image)| pinned.remove(&name).map(|digest| ((name, image), digest));
+    revision.images().into_iter().filter_map(pin).collect()
 }
 
 fn by_container<'t>(triggers: impl Iterator<Item = &'t (ImageTrigger<'t>, &'t str)>) -> Images {

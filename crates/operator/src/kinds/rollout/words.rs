@@ -5,7 +5,7 @@ use candor_api::rollout::Strategy;
 use candor_api::{Code, DeploymentConfig, LastWords};
 use candor_why::Report;
 
-use super::machine::{Verdict, Wait};
+use super::decision::{Verdict, Wait};
 use super::state::stage;
 use super::{revision, tasks};
 

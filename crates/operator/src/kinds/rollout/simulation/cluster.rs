@@ -24,6 +24,7 @@ pub(super) struct Pod {
     pub(super) step: Option<Step>,
     pub(super) created: i64,
     pub(super) is_ready: bool,
+    pub(super) restarts: u8,
     pub(super) is_leaving: bool,
     pub(super) end: Option<End>,
 }
@@ -133,7 +134,8 @@ impl Cluster {
 
     pub(super) fn new_pod(&self, revision: i64, step: Option<Step>) -> (i64, Pod) {
         let created = self.now;
-        let pod = Pod { revision, step, created, is_ready: false, is_leaving: false, end: None };
+        let (is_ready, is_leaving) = (false, false);
+        let pod = Pod { revision, step, created, is_ready, restarts: 0, is_leaving, end: None };
         (self.pods.version.into(), pod)
     }
 

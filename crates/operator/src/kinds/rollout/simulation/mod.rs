@@ -1,5 +1,5 @@
-//! Seeded rollouts under the real state machine or the whole planner, with pods failing, edits
-//! arriving, the cache trailing and the operator dying between any two writes.
+//! Seeded rollouts under the real state machine or the whole planner, with pods failing, edits,
+//! undos and scaling arriving, the cache trailing and the operator dying between any two writes.
 
 mod cluster;
 mod planner;
@@ -13,8 +13,9 @@ use fastrand::Rng;
 
 use self::cluster::{Cluster, Controller, Pod};
 use self::release::Release;
-use super::machine::{Action, decide};
-use super::state::{End, Pods, Record, State};
+use super::decision::Action;
+use super::machine::decide;
+use super::state::{End, Pods, Prospect, Record, State};
 
 /// Whoever decides: the machine alone, or the whole planner, which is far slower.
 type Operator = fn(&mut Simulation) -> Look;
@@ -91,9 +92,12 @@ impl Simulation {
             return self.cluster.pods.write(id, None);
         }
         let Some(step) = pod.step else {
-            let capacity = self.release(pod.revision).capacity;
+            let Release { capacity, crashes, .. } = *self.release(pod.revision);
             if !pod.is_ready && self.cluster.count(pod.revision).available < capacity {
                 self.cluster.pods.edit(id, |pod| pod.is_ready = true);
+                self.release(pod.revision).had_ready_pod = true;
+            } else if crashes && pod.restarts < 2 {
+                self.cluster.pods.edit(id, |pod| pod.restarts += 1);
             }
             return;
         };
@@ -130,8 +134,8 @@ impl Simulation {
 
     fn someone_intervenes(&mut self) {
         let Some((number, Controller { record, .. })) = self.latest() else { return };
-        match self.rng.u8(..8) {
-            0 | 1 => self.replicas = self.rng.i32(0..=10),
+        match self.rng.u8(..10) {
+            0 | 1 => self.replicas = self.rng.i32(1..=10),
             2 => self.is_paused = self.rng.bool(),
             3 if !record.phase.has_ended() => {
                 self.release(number).was_disturbed = true;
@@ -143,6 +147,8 @@ impl Simulation {
                 self.cluster.controllers.edit(number, retry);
             }
             6 => self.edit(),
+            7 => self.undo(),
+            8 => self.replicas = 0,
             _ => {}
         }
     }
@@ -150,6 +156,18 @@ impl Simulation {
     fn edit(&mut self) {
         if self.latest().is_some_and(|(number, _)| number == self.due()) {
             self.releases.push(Release::draw(&mut self.rng));
+        }
+    }
+
+    /// To the last complete revision before the latest, as `candor rollout undo` chooses.
+    fn undo(&mut self) {
+        let mut all: Vec<_> = self.cluster.controllers.all().collect();
+        let Some((latest, _)) = all.pop().filter(|(number, _)| *number == self.due()) else {
+            return;
+        };
+        if let Some((good, _)) = all.iter().rfind(|(_, it)| it.record.phase == Phase::Complete) {
+            let [good, latest] = [*good, latest].map(|it| &self.releases[it as usize - 1]);
+            self.releases.push(good.restored(latest));
         }
     }
 
@@ -162,6 +180,14 @@ impl Simulation {
         let newest = revisions.last().map_or(0, |latest| latest.number);
         let release = &self.releases[usize::try_from(newest.max(1) - 1).unwrap()];
         let has_pods = revisions.last().is_some_and(|latest| latest.pods.live > 0);
+        let mut pods = self.cluster.pods.cached.values();
+        let prospect = if release.has_no_image && has_pods {
+            Prospect::Hopeless
+        } else if pods.any(|(_, pod)| pod.revision == newest && pod.restarts >= 2) {
+            Prospect::Poor
+        } else {
+            Prospect::Open
+        };
         let mut state = State {
             now: self.cluster.now,
             replicas: self.replicas,
@@ -169,7 +195,7 @@ impl Simulation {
             is_test: false,
             history_limit: self.history_limit,
             strategy: &release.strategy,
-            is_hopeless: release.has_no_image && has_pods,
+            prospect,
             revisions,
         };
         let mut decision = decide(&state);
@@ -230,6 +256,10 @@ impl Simulation {
                 if old.record.phase == Phase::New {
                     self.release(number).finished_tasks.clear();
                 }
+                if record.phase == Phase::Complete {
+                    let was_ready = self.release(number).had_ready_pod;
+                    assert!(was_ready, "seed {seed}: {number} is complete without a ready pod");
+                }
                 if record.phase != old.record.phase {
                     self.release(number).cause = look.causes.get(&number).cloned();
                 }
@@ -285,12 +315,14 @@ impl Simulation {
                 _ if self.cluster.version() != before => {}
                 Some(alarm) => {
                     self.check_alarm(alarm);
+                    self.check_service();
                     self.cluster.now = alarm;
                 }
                 None => return self.check_ending(),
             }
         }
-        panic!("seed {}: it never settles", self.seed);
+        let (now, controllers) = (self.cluster.now, &self.cluster.controllers.live);
+        panic!("seed {}: it never settles, and at {now} has {controllers:?}", self.seed);
     }
 }
 
@@ -307,6 +339,8 @@ fn endings(rollouts: u32, operator: Operator) -> BTreeMap<String, u32> {
                 simulation.settle();
             }
         }
+        simulation.replicas = simulation.replicas.max(simulation.rng.i32(1..=3));
+        simulation.settle();
         for Release { cause, .. } in simulation.releases {
             let ending = cause.unwrap_or_else(|| "Complete".to_owned());
             *endings.entry(ending.split('(').next().unwrap().to_owned()).or_default() += 1;
@@ -325,7 +359,6 @@ fn ten_thousand_troubled_rollouts_keep_every_promise() {
 #[test]
 fn so_do_those_under_the_whole_planner() {
     let endings = endings(300, Simulation::ask_planner);
-    let expected =
-        "Complete HookFailed ImageNotFound RolloutCancelled RolloutTimedOut StrategyFailed";
+    let expected = "ApplicationCrashed Complete HookFailed ImageNotFound RolloutCancelled RolloutTimedOut StrategyFailed";
     assert!(endings.keys().eq(expected.split(' ')), "{endings:?}");
 }

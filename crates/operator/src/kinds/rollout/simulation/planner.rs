@@ -10,7 +10,7 @@ use candor_why::Report;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::super::machine::Action;
+use super::super::decision::Action;
 use super::super::state::End;
 use super::super::{revision, tasks};
 use super::cluster::{Controller, Pod};
@@ -109,10 +109,12 @@ impl Simulation {
     fn diagnosis(&mut self, key: &Key) -> Report {
         let (number, mut report) = (place(key).0, Report::default());
         let has_pods = key.resource != Resource::POD && self.cluster.count(number).live > 0;
-        if has_pods && self.release(number).has_no_image {
+        let release = self.release(number);
+        let code = if release.crashes { Code::ApplicationCrashed } else { Code::ImageNotFound };
+        if has_pods && (release.has_no_image || release.crashes) {
             // Only the rules can make a finding, and only its code matters here.
             let mut finding = candor_why::refusal(r#"pods is forbidden: User "a" cannot get resource "pods" in API group "" in the namespace "b""#).unwrap();
-            finding.code = Code::ImageNotFound;
+            finding.code = code;
             report.findings.push(finding);
         }
         report
@@ -148,10 +150,11 @@ fn pods(store: &BTreeMap<i64, (u32, Pod)>) -> impl Iterator<Item = Value> {
             Some(End::Failed) => "Failed",
         };
         let metadata = json!({
-            "name": name, "namespace": "store", "labels": labels,
+            "name": name, "namespace": "store", "labels": labels, "ownerReferences": [{}],
             "creationTimestamp": created, "deletionTimestamp": pod.is_leaving.then_some(&created),
         });
-        json!({"kind": "Pod", "metadata": metadata, "status": {"phase": phase}})
+        let status = json!({"phase": phase, "containerStatuses": [{"restartCount": pod.restarts}]});
+        json!({"kind": "Pod", "metadata": metadata, "status": status})
     })
 }
 

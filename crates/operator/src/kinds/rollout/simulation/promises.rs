@@ -63,11 +63,38 @@ impl Simulation {
     /// The deadline would end a rollout too, but hours after its timeout.
     pub(super) fn check_alarm(&mut self, alarm: i64) {
         let Some((number, Controller { record, .. })) = self.latest() else { return };
-        let awaits_pods = matches!(record.step, Some(Step::StopOld | Step::FirstPod | Step::Scale));
+        let awaits_pods = matches!(
+            record.step,
+            Some(Step::StopOld | Step::FirstPod | Step::Scale | Step::Verify)
+        );
         let (seed, pause) = (self.seed, alarm.abs_diff(self.cluster.now));
         let strategy = &self.release(number).strategy;
         let most = (strategy.timeout() + strategy.update_period()).as_secs() + 1;
         assert!(!awaits_pods || pause <= most, "seed {seed}: it sleeps through its timeout");
+    }
+
+    /// A rollout may wait only while the good revision serves in its place, as far as its strategy allows.
+    pub(super) fn check_service(&mut self) {
+        let Some(((number, Controller { record, .. }), good)) = self.latest().zip(self.active())
+        else {
+            return;
+        };
+        let (seed, replicas, available) = (self.seed, self.replicas, self.available());
+        let is_restorable = self.release(good).capacity >= replicas;
+        let release = self.release(number);
+        let is_known_bad = release.has_no_image || release.crashes;
+        let least = match (release.strategy.r#type, record.step) {
+            _ if !is_restorable || release.capacity > 0 => 0,
+            (StrategyType::Rolling, _) => replicas - release.strategy.limits(replicas).unavailable,
+            (StrategyType::Custom, Some(Step::Verify)) => replicas,
+            _ => 0,
+        };
+        let awaits_pods = matches!(record.step, Some(Step::FirstPod | Step::Scale | Step::Verify));
+        // An update period holds every move back, this one included.
+        if release.strategy.update_period().is_zero() && record.phase == Phase::Running {
+            let least = least.max((is_known_bad && awaits_pods && is_restorable).into());
+            assert!(available >= least, "seed {seed}: it waits with {available} of {least} pods");
+        }
     }
 
     pub(super) fn check_ending(&mut self) {
@@ -80,6 +107,7 @@ impl Simulation {
             let is_sound = release.capacity == i32::MAX && release.failing_task.is_none();
             match record.phase {
                 Phase::Complete => {}
+                Phase::Pending if is_latest && replicas == 0 => {}
                 Phase::Failed if is_latest && is_sound && !release.was_disturbed => {
                     panic!("seed {seed}: sound revision {number} failed: {:?}", release.cause)
                 }

@@ -75,6 +75,7 @@ codes! {
     "Init containers" {
         InitFailed: "An init container fails" => "fix the quoted error",
         DnsFailing: "A container fails because a name does not resolve" => "correct the name, or restore cluster DNS and egress to port 53",
+        ContentChanged: "The model, code or packages that a revision first ran can no longer be had" => "put them back, or run `candor rollout restart` to take what is there now",
         InitWaiting: "An init container waits for something that is not there" => "diagnose what it waits for",
     }
     "Container configuration" {
@@ -147,6 +148,8 @@ codes! {
         WakeTimedOut: "No pod was ready within the time for which a call is held" => "find what slows the start, or set candor.run/min-replicas to 1",
         TooManyCallsHeld: "More calls wait for a pod than the activator holds" => "call again, or set candor.run/min-replicas to 1",
         CallerRefused: "A NetworkPolicy does not allow a call that came through the activator" => "allow the caller in the policy that the activator's log names",
+        CallsFailing: "A function's pods are ready, but its calls fail" => "fix the quoted error; the next call that succeeds clears it",
+        RunsFailing: "The last run of a cron trigger failed" => "fix the quoted error; the next run that succeeds clears it",
         ApiError: "A request to the API server failed" => "read the quoted error; the operator keeps trying",
     }
     "Anything else" {

@@ -1,5 +1,6 @@
 //! The kinds that Candor serves, with their defaults and validation.
 
+pub mod calls;
 mod chain;
 mod code;
 mod crd;
@@ -13,6 +14,7 @@ pub mod messages;
 pub mod model;
 mod names;
 pub mod network_policy;
+pub mod pin;
 mod problem;
 mod quantity;
 pub mod rollout;
@@ -41,5 +43,5 @@ pub use quantity::{Quantity, QuantityError};
 pub use rollout::revision;
 pub use settings::{AllowedRegistry, OPERATOR, SYSTEM_NAMESPACE, Settings};
 pub use text::printable;
-pub use trigger::{CronJobTriggerSpec, HttpTriggerSpec};
+pub use trigger::{ConcurrencyPolicy, CronJobTriggerSpec, HttpTriggerSpec};
 pub use url_path::check_literal_path;

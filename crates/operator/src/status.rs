@@ -9,6 +9,7 @@ use crate::context::Notice;
 use crate::json::drop_nulls;
 use crate::key::{items, text};
 use crate::plan::{Cause, Condition};
+use crate::stall::Stall;
 
 pub(crate) const LONGEST_MESSAGE: usize = 4096;
 const MOST_WARNINGS: usize = 20;
@@ -23,6 +24,7 @@ pub(crate) enum Health {
 
 pub(crate) struct Outcome {
     pub(crate) health: Health,
+    pub(crate) stall: Stall,
     pub(crate) description: Description,
     pub(crate) conditions: Vec<Condition>,
     pub(crate) warnings: Vec<String>,
@@ -39,14 +41,15 @@ pub(crate) struct Description {
 
 /// The status that `parent` should have. For an unchanged outcome, it is the one that it has.
 pub(crate) fn status(parent: &Value, outcome: Outcome, now: Timestamp) -> Value {
-    let (reason, message, holding) = match &outcome.health {
-        Health::Ready => ("Ready", "", "Ready"),
-        Health::Progressing(awaited) => ("Progressing", awaited.as_str(), "Reconciling"),
-        Health::Failing(cause) => (
-            cause.code.as_str(),
-            cause.message.as_str(),
-            if cause.clears_by_itself { "Reconciling" } else { "Stalled" },
-        ),
+    let (reason, message) = match &outcome.health {
+        Health::Ready => ("Ready", ""),
+        Health::Progressing(awaited) => ("Progressing", awaited.as_str()),
+        Health::Failing(cause) => (cause.code.as_str(), cause.message.as_str()),
+    };
+    let holding = match outcome.health {
+        Health::Ready => "Ready",
+        _ if outcome.stall.holds => "Stalled",
+        _ => "Reconciling",
     };
     let generation = &parent["metadata"]["generation"];
     let common = ["Ready", "Reconciling", "Stalled"].map(|kind| (kind, kind == holding));
@@ -55,6 +58,10 @@ pub(crate) fn status(parent: &Value, outcome: Outcome, now: Timestamp) -> Value 
         let unchanged = condition(&parent["status"], kind).filter(|earlier| earlier["status"] == state);
         let since = unchanged.map_or(json!(format!("{now:.0}")), |earlier| earlier["lastTransitionTime"].clone());
         let is_telling = kind == holding || kind == "Ready";
+        // Between two pods no cause shows, and the one that stalled it stands.
+        if let Some(earlier) = unchanged.filter(|_| holds && kind == "Stalled" && reason == "Progressing") {
+            return earlier.clone();
+        }
         json!({
             "type": kind, "status": state, "observedGeneration": generation, "lastTransitionTime": since,
             "reason": if holds && !is_telling { "Ready" } else { reason },
@@ -79,12 +86,15 @@ pub(crate) fn status(parent: &Value, outcome: Outcome, now: Timestamp) -> Value 
     });
 
     let mut status = outcome.description.fields;
+    status["cause"] = outcome.stall.record;
     drop_nulls(&mut status);
     status["observedGeneration"] = generation.clone();
     status["conditions"] = conditions.chain(own).collect();
     status["children"] = json!(outcome.records);
     // No pod is left to show these.
-    if let Health::Failing(Cause { is_certain: true, evidence, .. }) = &outcome.health {
+    if let Health::Failing(Cause { is_certain: true, evidence, .. }) = &outcome.health
+        && !evidence.is_empty()
+    {
         status["evidence"] = evidence.iter().map(|line| clipped(line, LONGEST_MESSAGE)).collect();
     }
     if !outcome.warnings.is_empty() {
@@ -120,10 +130,17 @@ pub(crate) fn notices(earlier: &Value, status: &Value) -> Vec<Notice> {
         reason: "SpecWarning".to_owned(),
         message: text(warning, "").to_owned(),
     });
-    change.into_iter().chain(warnings).collect()
+    let degraded =
+        condition(status, "Degraded").filter(|_| condition(earlier, "Degraded").is_none());
+    let degraded = degraded.map(|it| Notice {
+        is_warning: true,
+        reason: text(it, "/reason").to_owned(),
+        message: text(it, "/message").to_owned(),
+    });
+    change.into_iter().chain(degraded).chain(warnings).collect()
 }
 
-fn condition<'a>(status: &'a Value, kind: &str) -> Option<&'a Value> {
+pub(crate) fn condition<'a>(status: &'a Value, kind: &str) -> Option<&'a Value> {
     items(status, "/conditions").iter().find(|condition| condition["type"] == kind)
 }
 
@@ -145,14 +162,16 @@ mod tests {
     use super::*;
 
     fn advance(parent: &mut Value, health: Health, second: i64) -> Vec<String> {
+        let now = Timestamp::from_second(second).unwrap();
         let outcome = Outcome {
+            stall: crate::stall::judge(parent, &serde_json::Map::new(), &health, now),
             health,
             description: Description::default(),
             conditions: vec![],
             warnings: vec![],
             records: vec![],
         };
-        let status = status(parent, outcome, Timestamp::from_second(second).unwrap());
+        let status = status(parent, outcome, now);
         let reasons =
             notices(&parent["status"], &status).into_iter().map(|notice| notice.reason).collect();
         parent["status"] = status;
@@ -168,7 +187,8 @@ mod tests {
         for (health, holding, events) in [
             (Health::Progressing("pods".into()), "Reconciling", &[][..]),
             (Health::Failing(passing), "Reconciling", &["ImagePullSlow"]),
-            (Health::Failing(lasting), "Stalled", &["ImageNotFound"]),
+            (Health::Failing(lasting.clone()), "Reconciling", &["ImageNotFound"]),
+            (Health::Failing(Cause { is_certain: true, ..lasting }), "Stalled", &[]),
             (Health::Ready, "Ready", &["Ready"]),
         ] {
             assert_eq!(advance(&mut parent, health.clone(), 10), events);

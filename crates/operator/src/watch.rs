@@ -35,6 +35,8 @@ pub(crate) fn watched(foreign: &[Resource]) -> impl Iterator<Item = Resource> {
         Resource::REPLICATION_CONTROLLER,
         Resource::REVISION,
         Resource::POD,
+        Resource::JOB,
+        Resource::EVENT,
         Resource::LIMIT_RANGE,
         Resource::INGRESS_CLASS,
     ];
@@ -64,7 +66,9 @@ async fn list_and_watch(context: &Context, resource: Resource) {
         plural: plural.into(),
     };
     let mut config = Config::default().page_size(PAGE);
-    if !resource.is_served() && !UNLABELLED.contains(&resource) {
+    if resource == Resource::EVENT {
+        config = config.fields(&format!("reason={}", candor_api::calls::EVENT_REASON));
+    } else if !resource.is_served() && !UNLABELLED.contains(&resource) {
         config = config.labels(MANAGED_LABEL);
     }
     let mut events = pin!(watcher(

@@ -48,8 +48,8 @@ pub(crate) enum Message {
     /// The worker has read the last batch and wants the next. The first one ends its start.
     Listening,
     Reply(CallId, Reply),
-    /// The handler failed, and the worker has logged how.
-    Raised(CallId),
+    /// The handler failed, and the worker has logged this account of how.
+    Raised(CallId, String),
     LoadFailed(String),
 }
 
@@ -112,7 +112,7 @@ pub(crate) fn decode(buffer: &mut BytesMut) -> Result<Option<Message>, FrameErro
     Ok(Some(match kind {
         0 => Message::Listening,
         1 => Message::Reply(id, Reply { status, head, body }),
-        2 => Message::Raised(id),
+        2 => Message::Raised(id, String::from_utf8_lossy(&body).into_owned()),
         3 => Message::LoadFailed(String::from_utf8_lossy(&body).into_owned()),
         unknown => return Err(FrameError::UnknownKind(unknown)),
     }))
@@ -148,7 +148,7 @@ pub(crate) mod tests {
         let (kind, id, status, head, body): (u8, u32, u16, &[u8], &[u8]) = match message {
             Message::Listening => (0, 0, 0, b"", b""),
             Message::Reply(id, reply) => (1, *id, reply.status, &reply.head, &reply.body),
-            Message::Raised(id) => (2, *id, 0, b"", b""),
+            Message::Raised(id, text) => (2, *id, 0, b"", text.as_bytes()),
             Message::LoadFailed(text) => (3, 0, 0, b"", text.as_bytes()),
         };
         let sizes = [head.len() as u32, body.len() as u32].map(u32::to_le_bytes).concat();
@@ -162,7 +162,7 @@ pub(crate) mod tests {
     fn message() -> impl Strategy<Value = Message> {
         prop_oneof![
             Just(Message::Listening),
-            any::<u32>().prop_map(Message::Raised),
+            any::<(u32, String)>().prop_map(|(id, text)| Message::Raised(id, text)),
             any::<String>().prop_map(Message::LoadFailed),
             (any::<u32>(), any::<u16>(), some_bytes(), some_bytes()).prop_map(
                 |(id, status, head, body)| Message::Reply(id, Reply { status, head, body })

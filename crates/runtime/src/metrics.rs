@@ -23,6 +23,8 @@ pub(crate) const BUCKETS: [f64; 14] =
     [0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1.0, 2.5, 5.0, 7.5, 10.0];
 /// Callers can invent methods, so the rest share the last label.
 const METHODS: [&str; 8] = ["POST", "GET", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS", "OTHER"];
+/// A status code has three digits.
+const STATUS_CODES: usize = 1000;
 
 pub(crate) type Labels = Vec<(&'static str, String)>;
 
@@ -31,6 +33,7 @@ pub(crate) struct Metrics {
     registry: Registry,
     calls: Family<Labels, Counter>,
     failures: Family<Labels, Counter>,
+    responses: Family<Labels, Counter>,
     durations: Family<Labels, Histogram, fn() -> Histogram>,
     workers: Workers,
 }
@@ -41,12 +44,14 @@ impl Metrics {
             registry: Registry::default(),
             calls: Family::default(),
             failures: Family::default(),
+            responses: Family::default(),
             durations: Family::new_with_constructor(|| Histogram::new(BUCKETS)),
             workers: Workers::default(),
         };
-        let Self { registry, calls, failures, durations, .. } = &mut metrics;
+        let Self { registry, calls, failures, responses, durations, .. } = &mut metrics;
         registry.register("function_calls", "Calls to the function", calls.clone());
         registry.register("function_failures", "Calls that failed or timed out", failures.clone());
+        registry.register("function_responses", "Answers, by status code", responses.clone());
         registry.register("function_duration_seconds", "Time to answer a call", durations.clone());
         Arc::new(metrics)
     }
@@ -100,6 +105,8 @@ pub(crate) struct Meter {
     labels: Labels,
     method_prefix: String,
     series: [OnceLock<Series>; METHODS.len()],
+    /// By status code.
+    responses: Box<[OnceLock<Counter>]>,
 }
 
 struct Series {
@@ -110,7 +117,17 @@ struct Series {
 
 impl Meter {
     pub(crate) fn new(metrics: Arc<Metrics>, labels: Labels, method_prefix: String) -> Self {
-        Self { metrics, labels, method_prefix, series: Default::default() }
+        let responses = vec![OnceLock::new(); STATUS_CODES].into();
+        Self { metrics, labels, method_prefix, series: Default::default(), responses }
+    }
+
+    pub(crate) fn count_response(&self, status: StatusCode) {
+        let counter = self.responses[usize::from(status.as_u16())].get_or_init(|| {
+            let mut labels = self.labels.clone();
+            labels.push(("code", status.as_str().to_owned()));
+            self.metrics.responses.get_or_create_owned(&labels)
+        });
+        counter.inc();
     }
 
     pub(crate) fn begin(&self, method: &Method) -> Measurement<'_> {

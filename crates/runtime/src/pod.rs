@@ -1,17 +1,24 @@
 //! One function on a port of its own, as its pod serves it.
 
+mod access;
+mod outcomes;
+mod reporter;
+
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use candor_api::FunctionSpec;
+use candor_api::calls::TRIGGER_HEADER;
 use candor_provision::{Dependencies, Interpreter, cache_dir, install};
-use jiff::Timestamp;
+use http::Method;
 use tokio::net::TcpListener;
 
+use self::access::AccessLog;
+pub use self::reporter::Reporting;
+use self::reporter::{Probe, Reporter};
 use crate::function::{Function, Launch, Mount, StartError};
 use crate::linger::Serving;
 use crate::log::Log;
@@ -45,7 +52,7 @@ impl Pod {
         Ok((interpreter, dependencies))
     }
 
-    pub async fn start(self) -> Result<Started, StartError> {
+    pub async fn start(self, reporting: Option<Reporting>) -> Result<Started, StartError> {
         let (interpreter, dependencies) = self.install().await?;
         // The cache is the one folder that is sure to be writable.
         let cache = std::path::absolute(cache_dir())?;
@@ -59,8 +66,12 @@ impl Pod {
             scratch: tempfile::tempdir_in(cache.canonicalize()?)?,
         };
         let function = launch.start(Metrics::new(), Vec::new(), &self.log).await?;
+        let reporter = reporting.and_then(|reporting| {
+            let warn = |error| self.log.warning(format!("cannot report failing calls: {error}"));
+            Reporter::start(reporting, &self.log).map_err(warn).ok()
+        });
         let front =
-            Arc::new(Front { function, log: self.log.clone(), last_stamp: AtomicI64::new(0) });
+            Arc::new(Front { function, access: AccessLog::new(self.log.clone()), reporter });
         Ok(Started { front, log: self.log })
     }
 }
@@ -91,27 +102,45 @@ pub fn listen_everywhere(port: u16) -> io::Result<(TcpListener, SocketAddr)> {
 
 struct Front {
     function: Function,
-    log: Log,
-    /// The second in which a call last arrived.
-    last_stamp: AtomicI64,
+    access: AccessLog,
+    reporter: Option<Arc<Reporter>>,
 }
 
 impl Front {
-    /// Dates what handlers print next, once a second at most. The Serverless plugin's
-    /// `logs --startTime` looks for this form of time, which Kubeless's access log had.
-    fn stamp_log(&self) {
-        let now = Timestamp::now();
-        if self.last_stamp.swap(now.as_second(), Ordering::Relaxed) != now.as_second() {
-            self.log.progress(now.strftime("[%d/%b/%Y:%H:%M:%S +0000] called").to_string());
+    async fn answer(&self, request: Request, peer: &str) -> Response {
+        self.function.respond(request, Mount::ROOT, &self.function.own_origins(), peer).await
+    }
+
+    async fn call(&self, request: Request, peer: &str) -> Response {
+        let entry = self.access.begin(&request, peer);
+        // The front answers a browser's preflight itself, which says nothing of the handler.
+        let reporter = self.reporter.as_ref().filter(|_| request.method() != Method::OPTIONS);
+        let trigger = request.headers().get(TRIGGER_HEADER).cloned();
+        let mut response = self.answer(request, peer).await;
+        entry.end(&response);
+        if let Some(reporter) = reporter {
+            reporter.note(&mut response, trigger.as_ref());
         }
+        response
+    }
+
+    async fn probe(&self, request: Request, peer: &str) -> Response {
+        self.access.catch_up();
+        let probe = Probe::of(request.headers());
+        let response = self.answer(request, peer).await;
+        let reporter = self.reporter.as_ref().filter(|_| response.status().is_success());
+        reporter
+            .zip(probe)
+            .and_then(|(it, probe)| it.answer_probe(&probe, peer))
+            .unwrap_or(response)
     }
 }
 
 impl Responder for Front {
     async fn respond(&self, request: Request, peer: &str) -> Response {
-        if Self::ROUTES.is_call(request.method().as_str(), request.uri().path()) {
-            self.stamp_log();
+        match Self::ROUTES.is_call(request.method().as_str(), request.uri().path()) {
+            true => self.call(request, peer).await,
+            false => Box::pin(self.probe(request, peer)).await,
         }
-        self.function.respond(request, Mount::ROOT, &self.function.own_origins(), peer).await
     }
 }

@@ -36,7 +36,7 @@ Examples:
 Prints the answer's body. Exits with 1 unless its status is 2xx.")]
 #[group(skip)]
 pub(crate) struct Call {
-    /// What to call; a trigger stands for its function
+    /// What to call; a trigger stands for its function, and a cron trigger sends its payload
     #[arg(value_name = "[KIND/]NAME")]
     target: Target,
 
@@ -129,9 +129,14 @@ async fn send(
     client: &Client,
     mut target: Target,
     path: String,
-    body: Option<Bytes>,
+    mut body: Option<Bytes>,
 ) -> Result<Response<Bytes>, Failure> {
     let mut object = target.get(client).await?;
+    let mut sender = Sender::CommandLine;
+    if target.kind == Kind::CronJobTrigger {
+        let payload = Some(&object.data["spec"]["payload"]).filter(|it| !it.is_null());
+        (sender, body) = (Sender::Cron, body.or(payload.map(|it| it.to_string().into())));
+    }
     if let Some(function) = object.data["spec"]["function-name"].as_str() {
         target = Target::new(Kind::Function, function);
         object = target.get(client).await?;
@@ -141,7 +146,7 @@ async fn send(
         Kind::DeploymentConfig => {
             Route::to_app(client, &target, &object, path, body.as_deref()).await?
         }
-        _ => Route::to_function(&target, &object, body.as_deref().unwrap_or_default()),
+        _ => Route::to_function(&target, &object, sender, body.as_deref().unwrap_or_default()),
     };
     let started = Instant::now();
     loop {
@@ -201,13 +206,13 @@ struct Route {
 }
 
 impl Route {
-    fn to_function(target: &Target, function: &DynamicObject, body: &[u8]) -> Self {
+    fn to_function(target: &Target, function: &DynamicObject, sender: Sender, body: &[u8]) -> Self {
         let service = cluster::children(function).find(|(kind, _)| *kind == "Service");
         Self {
             service: service.map_or(target.name.as_str(), |(_, name)| name).to_owned(),
             port: None,
             path: String::new(),
-            headers: event_headers(Sender::CommandLine, body),
+            headers: event_headers(sender, body),
         }
     }
 

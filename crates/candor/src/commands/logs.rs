@@ -2,7 +2,9 @@
 
 use std::collections::HashSet;
 use std::io::{self, Write};
+use std::time::Duration;
 
+use candor_api::calls::CRON_JOB_LABEL;
 use candor_api::{Kind, causes, printable, revision};
 use futures::stream::FuturesUnordered;
 use futures::{AsyncBufReadExt, AsyncReadExt, StreamExt};
@@ -24,6 +26,7 @@ const MAX_LINE: u64 = 1 << 20;
 Examples:
   candor logs orders -f
   candor logs cronjobtrigger/nightly --tail 20
+  candor logs orders --since 10m --timestamps
   candor logs dc/shop --version 3
 
 Each line starts with its pod and container. Init containers are included, and so is the last run
@@ -42,9 +45,33 @@ pub(crate) struct Logs {
     #[arg(long, value_name = "LINES")]
     tail: Option<u32>,
 
+    /// Only lines newer than a duration such as 10m, or a time such as 2030-01-31T09:00:00Z
+    #[arg(long, value_name = "DURATION|TIME", value_parser = parse_since)]
+    since: Option<Since>,
+
+    /// Put the time before each line
+    #[arg(long)]
+    timestamps: bool,
+
     /// Only the pods and hooks of this revision of a DeploymentConfig
     #[arg(long, value_name = "NUMBER")]
     version: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Since {
+    /// By the node's clock, so that ours may be wrong.
+    Seconds(i64),
+    Time(jiff::Timestamp),
+}
+
+fn parse_since(text: &str) -> Result<Since, &'static str> {
+    let seconds = |it: Duration| i32::try_from(it.as_millis().div_ceil(1000)).ok();
+    let duration = humantime::parse_duration(text).ok().and_then(seconds).filter(|it| *it > 0);
+    let since = duration.map(|it| Since::Seconds(it.into())).or(text.parse().ok().map(Since::Time));
+    since.ok_or(
+        "write a duration such as 10m, or a time with its offset such as 2030-01-31T09:00:00Z",
+    )
 }
 
 /// Which pods to read.
@@ -114,6 +141,9 @@ impl Logs {
         }
         let state = State::of(&object);
         let scope = self.scope(&object, &state)?;
+        if let Some(failure) = recorded_failure(&object) {
+            output::warning(format!("{}: {failure}", self.target));
+        }
         let pods = Api::default_namespaced(client);
         let outcome = match self.follow {
             true => self.follow(&pods, &scope).await,
@@ -162,7 +192,7 @@ impl Logs {
         let runs: Vec<_> = listed.iter().filter(|pod| scope.has(pod)).flat_map(runs).collect();
         if runs.is_empty() {
             output::progress(format!(
-                "no container of {} has run; its state: {}",
+                "{} has no container with a log; its state: {}",
                 self.target,
                 state.explanation()
             ));
@@ -208,13 +238,19 @@ impl Logs {
             run.container,
             if run.is_previous { " (previous)" } else { "" }
         );
-        let params = LogParams {
+        let mut params = LogParams {
             container: Some(run.container),
             follow: self.follow && run.is_live,
             previous: run.is_previous,
             tail_lines: self.tail.map(i64::from),
+            timestamps: self.timestamps,
             ..LogParams::default()
         };
+        match self.since {
+            Some(Since::Seconds(seconds)) => params.since_seconds = Some(seconds),
+            Some(Since::Time(time)) => params.since_time = Some(time),
+            None => {}
+        }
         let mut log = match pods.log_stream(&run.pod, &params).await {
             Ok(log) => Box::pin(log),
             Err(kube::Error::Api(status)) if !matches!(status.code, 401 | 403) => {
@@ -237,6 +273,17 @@ impl Logs {
     }
 }
 
+/// The error that the status has kept, which may be in no log any more.
+fn recorded_failure(object: &DynamicObject) -> Option<String> {
+    let status = &object.data["status"];
+    let (what, evidence) = match status["failure"]["message"].as_str() {
+        Some(message) => (message, &status["failure"]["evidence"]),
+        None => ("its latest revision has failed", &status["evidence"]),
+    };
+    let lines = evidence.as_array()?.iter().filter_map(|line| line.as_str());
+    Some(Vec::from_iter([what].into_iter().chain(lines)).join("\n  "))
+}
+
 fn write_line(source: &str, line: &[u8]) -> Result<(), Stop> {
     let line = String::from_utf8_lossy(line);
     let line = printable(line.trim_end_matches(['\r', '\n']));
@@ -246,16 +293,20 @@ fn write_line(source: &str, line: &[u8]) -> Result<(), Stop> {
     })
 }
 
-/// Whether a pod comes from one of these workloads. ReplicaSets and Jobs add one word to the name
-/// of what made them.
+/// Whether a pod comes from one of these workloads. A ReplicaSet adds one word to the name of its
+/// Deployment. The pod of a trial that has failed outlasts that Deployment for a moment.
 fn belongs(pod: &Pod, children: &[(&str, &str)]) -> bool {
+    if let Some(cron_job) = pod.labels().get(CRON_JOB_LABEL) {
+        return children.contains(&("CronJob", cron_job));
+    }
     pod.owner_references().iter().any(|owner| {
         let maker = owner.name.rsplit_once('-').unwrap_or_default().0;
-        children.contains(&match owner.kind.as_str() {
-            "ReplicaSet" => ("Deployment", maker),
-            "Job" => ("CronJob", maker),
-            kind => (kind, &owner.name),
-        })
+        match owner.kind.as_str() {
+            "ReplicaSet" => [maker, maker.trim_end_matches(".trial")]
+                .iter()
+                .any(|name| children.contains(&("Deployment", name))),
+            kind => children.contains(&(kind, &owner.name)),
+        }
     })
 }
 
@@ -320,16 +371,34 @@ mod tests {
     }
 
     #[test]
+    fn since_takes_a_duration_or_a_time_with_its_offset() {
+        let time = Since::Time("2030-01-31T08:00:00Z".parse().unwrap());
+        for (text, expected) in [
+            ("1h30m", Some(Since::Seconds(5400))),
+            ("200ms", Some(Since::Seconds(1))),
+            ("2030-01-31T09:00:00+01:00", Some(time)),
+            ("2030-01-31T09:00:00", None),
+            ("10", None),
+            ("0s", None),
+            ("900years", None),
+        ] {
+            assert_eq!(parse_since(text).ok(), expected, "{text}");
+        }
+    }
+
+    #[test]
     fn a_pod_belongs_to_its_own_workload_alone() {
         for (kind, name, expected) in [
             ("ReplicaSet", "shop-7dfb", true),
             ("ReplicaSet", "shop-front-7dfb", false),
-            ("Job", "shop-2901", false),
-            ("Job", "trigger-shop-2901", true),
+            ("ReplicaSet", "shop.trial-7dfb", true),
+            ("Job", "shop", false),
+            ("Job", "trigger-shop", true),
         ] {
             let owner = json!({"apiVersion": "v1", "uid": "1", "kind": kind, "name": name});
-            let pod =
-                serde_json::from_value(json!({"metadata": {"ownerReferences": [owner]}})).unwrap();
+            let labels = (kind == "Job").then(|| json!({CRON_JOB_LABEL: name}));
+            let metadata = json!({"ownerReferences": [owner], "labels": labels});
+            let pod = serde_json::from_value(json!({"metadata": metadata})).unwrap();
             assert_eq!(
                 belongs(&pod, &[("Deployment", "shop"), ("CronJob", "trigger-shop")]),
                 expected,

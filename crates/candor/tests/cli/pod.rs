@@ -63,8 +63,13 @@ impl Pod {
     }
 
     fn serve(self, linger: &str) -> Server {
+        self.serve_with(linger, &[])
+    }
+
+    fn serve_with(self, linger: &str, variables: &[(&str, &str)]) -> Server {
         let file = |name| File::create(self.volumes.scratch(name)).unwrap();
         let mut command = self.step(&["serve", "--linger", linger]);
+        command.envs(variables.iter().copied());
         command.env("CANDOR_INSTALLER_ENV", "{}").stdout(file("prints")).stderr(file("log"));
         let mut server = Server::new(self.volumes, command.spawn().unwrap());
         server.await_log("serving on port");
@@ -99,9 +104,66 @@ def main(event, context):
 
     server.signal(Signal::TERM);
     server.await_log("stopping in");
+    assert_eq!(server.get("/healthz").parts().0, 503);
     let answer = server.get("/late");
     assert_eq!((answer.parts(), answer.header("connection")), ((200, "/late"), "close"));
     assert_eq!(server.child.wait().unwrap().code(), Some(0));
+}
+
+const PROBE: (&str, &str) = ("user-agent", "kube-probe/1.34");
+
+/// Asks as a kubelet does, and gives the answer at which its redirects end.
+fn probe(server: &Server) -> (u16, String) {
+    let ask = |url: &str| {
+        let config = ureq::Agent::config_builder().max_redirects(0).proxy(None).build();
+        ureq::Agent::from(config).get(url).header(PROBE.0, PROBE.1).call().unwrap()
+    };
+    let mut answer = ask(&format!("http://{}/healthz", server.address));
+    if let Some(location) = answer.headers().get("location").cloned() {
+        assert_eq!(answer.body_mut().read_to_string().unwrap(), "");
+        answer = ask(location.to_str().unwrap());
+    }
+    (answer.status().as_u16(), answer.body_mut().read_to_string().unwrap())
+}
+
+#[test]
+fn failing_calls_are_logged_counted_and_told_to_the_kubelet_alone() {
+    let python = "import os\ndef main(e, c):\n  assert e['data'], 'no ' + os.environ['DB']";
+    let node = "exports.main = (e) => { if (e.data !== 'x') throw Error('no ' + process.env.DB) }";
+    for (runtime, code, error) in [("python3", python, "AssertionError"), ("nodejs", node, "Error")]
+    {
+        let mut pod = Pod::new(code, None);
+        pod.spec.runtime = runtime.into();
+        let variables = [("CANDOR_NODE_IP", "127.0.0.1"), ("DB", "correct-horse")];
+        let server = pod.prepared().serve_with("0", &variables);
+        assert_eq!(probe(&server), (200, "OK".into()));
+        assert_eq!(server.get("/a?token=hush").parts(), (500, "Internal Server Error"));
+        assert_eq!(server.get("/healthz").ok(), "OK");
+        let (status, report) = probe(&server);
+        assert!(
+            report.starts_with(&format!("every call fails\n> {error}: no REDACTED\n")),
+            "{report}"
+        );
+        assert_eq!([status, probe(&server).0], [300, 200]);
+
+        server.request("POST", "/", &[], "x").ok();
+        assert_eq!(probe(&server), (300, "calls succeed".into()));
+        let metrics = server.get("/metrics").ok();
+        for code in [200, 500] {
+            assert!(metrics.contains(&format!("function_responses_total{{code=\"{code}\"}} 1\n")));
+        }
+        server.await_log(" +0000] \"GET /a HTTP/1.1\" 500 21 ");
+        assert!(!server.log().contains("hush") && !server.log().contains("healthz"));
+    }
+}
+
+#[test]
+fn a_probe_from_elsewhere_than_the_node_learns_no_error() {
+    let pod = Pod::new("def main(e, c): os._exit(1)\nimport os", None).prepared();
+    // The pod only compares this address with its callers'.
+    let server = pod.serve_with("0", &[("CANDOR_NODE_IP", "127.0.0.2")]);
+    assert_eq!(server.get("/").parts().0, 500);
+    assert_eq!(probe(&server), (300, "every call fails".into()));
 }
 
 #[test]

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 
 use candor_api::CronJobTrigger;
+use candor_api::calls::CRON_JOB_LABEL;
 use serde_json::{Value, json};
 
 use super::pods::{add_pull_secret, literal_variable, restricted, with_derived_defaults};
 use super::resources::{Role, complete, limit_ranges};
-use super::{Target, function, inherited, key, shortened, trigger_labels};
+use super::{MANAGED_LABEL, Target, failure, function, inherited, key, shortened, trigger_labels};
+use crate::json::merged;
 use crate::key::{Key, Resource};
 use crate::plan::{Cause, Child, Plan, Planner, Wish, World};
 
@@ -19,7 +21,10 @@ const SHORTEST_DEADLINE_SECONDS: u64 = 60;
 impl Planner for CronJobTrigger {
     fn reads(&self) -> Vec<Key> {
         let target = Target::reads(&self.metadata, &self.spec.function_name);
-        target.into_iter().chain([limit_ranges(self.namespace())]).collect()
+        target
+            .into_iter()
+            .chain([limit_ranges(self.namespace()), failure::reports_in(self.namespace())])
+            .collect()
     }
 
     fn plan(&self, world: &World<'_>) -> Plan {
@@ -38,16 +43,19 @@ impl Planner for CronJobTrigger {
         let (ours, kubeless) = (named(self.name()), named(&self.spec.function_name));
         let function = key(Resource::FUNCTION, &self.metadata, &self.spec.function_name);
         let mut plan = Plan { owner: Some(function.clone()), ..Plan::default() };
+        match failure::of_trigger(&function, world) {
+            Ok(Some(failure)) => failure.report(&mut plan),
+            Ok(None) => {}
+            Err(need) => return Plan::needing(need),
+        }
         // Left in place, the CronJob that Kubeless named after the function would fire as well.
         if kubeless != ours {
             plan.children.push(Child { key: kubeless, wish: Wish::Absent });
         }
         match Target::find(world, &function) {
             Ok(target) => {
-                plan.children.push(Child {
-                    key: ours,
-                    wish: Wish::Apply(cron_job(self, payload, &target, world)),
-                });
+                let wish = Wish::Apply(cron_job(self, &ours.name, payload, &target, world));
+                plan.children.push(Child { key: ours, wish });
             }
             Err(cause) => plan.obstacle = Some(cause),
         }
@@ -57,6 +65,7 @@ impl Planner for CronJobTrigger {
 
 fn cron_job(
     trigger: &CronJobTrigger,
+    name: &str,
     payload: Option<String>,
     target: &Target,
     world: &World<'_>,
@@ -64,7 +73,8 @@ fn cron_job(
     let url = function::url(&trigger.spec.function_name, trigger.namespace(), target.port);
     let deadline = (target.timeout.as_secs_f64().ceil() as u64).max(SHORTEST_DEADLINE_SECONDS);
     let metadata = json!({"labels": trigger_labels(&trigger.metadata), "annotations": inherited(trigger.metadata.annotations.as_ref())});
-    let mut pod_metadata = metadata.clone();
+    let of_run = json!({"labels": {MANAGED_LABEL: "true", CRON_JOB_LABEL: name}});
+    let mut pod_metadata = merged(of_run.clone(), metadata.clone());
     crate::json::remove(&mut pod_metadata["labels"], "created-by");
     crate::json::fill(&mut pod_metadata["annotations"], function_annotations(trigger, world));
     let mut pod = json!({
@@ -74,7 +84,7 @@ fn cron_job(
         "containers": [{
             "name": "trigger",
             "image": world.image,
-            "command": ["/candor", "pod", "call", url, "--timeout", deadline.to_string()],
+            "command": ["/candor", "pod", "call", url, "--timeout", deadline.to_string(), "--trigger", trigger.name()],
             "env": payload.map(|payload| [literal_variable("CANDOR_PAYLOAD", &payload)]),
             "resources": complete(json!({}), Role::Function, trigger.namespace(), world),
             "securityContext": restricted(),
@@ -86,9 +96,12 @@ fn cron_job(
         "metadata": metadata,
         "spec": {
             "schedule": trigger.spec.schedule,
+            "suspend": trigger.spec.suspend.then_some(true),
+            "timeZone": trigger.spec.time_zone,
+            "concurrencyPolicy": trigger.spec.concurrency_policy,
             "successfulJobsHistoryLimit": 3,
             "failedJobsHistoryLimit": 1,
-            "jobTemplate": {"spec": {
+            "jobTemplate": {"metadata": of_run, "spec": {
                 "activeDeadlineSeconds": deadline,
                 // A retry would run the handler twice for one firing.
                 "backoffLimit": 0,

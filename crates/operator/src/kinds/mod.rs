@@ -2,6 +2,7 @@
 
 mod autoscaler;
 mod cron_trigger;
+mod failure;
 mod function;
 mod gateway;
 mod http_trigger;
@@ -56,16 +57,18 @@ pub(crate) fn fallback(key: &Key, object: &Value) -> Box<dyn Planner> {
 pub(crate) fn describe(
     kind: Resource,
     health: &Health,
+    is_stalled: bool,
     is_applied: bool,
     children: &[Value],
 ) -> Description {
     if kind == Resource::of(Kind::SeldonDeployment) {
-        return model::describe(health, is_applied, children);
+        return model::describe(health, is_stalled, is_applied, children);
     }
     let deployment = children.iter().find(|child| child["kind"] == Resource::DEPLOYMENT.kind);
     let count = |field: &str| deployment.map(|pods| pods["status"][field].as_i64().unwrap_or(0));
     let fields = json!({
         "replicas": count("replicas"), "readyReplicas": count("readyReplicas"),
+        "selector": deployment.filter(|_| kind == Resource::FUNCTION).and_then(crate::scale::selector),
         "asleep": scaling::asleep(children),
     });
     Description { fields, conditions: Vec::new() }
@@ -81,7 +84,11 @@ impl Planner for KeepChildren {
     fn plan(&self, world: &World<'_>) -> Plan {
         let earlier = |field: &str| (field.to_owned(), world.parent["status"][field].clone());
         let status = ["revision", "lastGoodRevision"].map(earlier).into_iter().collect();
-        Plan { keeps_others: true, status, ..Plan::default() }
+        let mut plan = Plan { keeps_others: true, status, ..Plan::default() };
+        if let Some(failure) = failure::Failure::recorded(world.parent) {
+            failure.report(&mut plan);
+        }
+        plan
     }
 }
 
@@ -90,7 +97,7 @@ fn key(resource: Resource, beside: &ObjectMeta, name: &str) -> Key {
 }
 
 /// Whether a label or annotation reaches children. Those by which tools track objects do not.
-pub(crate) fn is_inherited(key: &str) -> bool {
+pub fn is_inherited(key: &str) -> bool {
     const TRACKING: [&str; 6] = [
         "applyset.kubernetes.io/",
         "argocd.argoproj.io/",

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use candor_api::Kind;
 use candor_api::history::{
-    Change, Manifest, Phase, Pods, Record, Snapshot, StoredField, replica_fields,
+    Change, DEPLOYED, Manifest, Phase, Pods, Record, Snapshot, StoredField, replica_fields,
 };
 use serde_json::{Value, json};
 
@@ -16,7 +16,7 @@ use crate::kinds::is_inherited;
 use crate::kinds::scaling::is_on_demand;
 
 /// A pod's annotation, with the digest that its revision's record has for its Deployment.
-pub(super) const TEMPLATE: &str = "candor.run/template";
+pub(crate) const TEMPLATE: &str = "candor.run/template";
 
 /// A revision before it is stored.
 pub(super) struct Draft {
@@ -45,6 +45,7 @@ impl Draft {
             manifest: Some(digest(&json!(manifest))),
             templates,
             config_maps: config_maps(&deployments),
+            images: BTreeMap::new(),
             failure: None,
         };
         Self { record, snapshot: Snapshot { manifest: Some(manifest), deployments } }
@@ -113,6 +114,7 @@ fn manifest(kind: Kind, parent: &Value, stored: BTreeMap<String, StoredField>) -
     let own = |field: &str| {
         let pairs = parent["metadata"][field].as_object().into_iter().flatten();
         let own = pairs.filter(|(key, _)| is_inherited(key) || is_setting(key));
+        let own = own.filter(|(key, _)| *key != DEPLOYED);
         own.map(|(key, value)| (key.clone(), text(value, "").to_owned())).collect()
     };
     Manifest { labels: own("labels"), annotations: own("annotations"), spec, stored }
@@ -134,5 +136,6 @@ fn remove_at(value: &mut Value, pointer: &str) {
 
 fn config_maps(deployments: &BTreeMap<String, Pods>) -> BTreeSet<String> {
     let volumes = deployments.values().flat_map(|pods| items(&pods.template, "/spec/volumes"));
-    volumes.filter_map(|volume| volume["configMap"]["name"].as_str()).map(Into::into).collect()
+    let needed = volumes.filter(|volume| volume["name"] != candor_api::calls::STATUS_VOLUME);
+    needed.filter_map(|volume| volume["configMap"]["name"].as_str()).map(Into::into).collect()
 }

@@ -32,6 +32,14 @@ pub(crate) struct Function {
     log: Log,
 }
 
+/// Why the front answered in a handler's place. It goes with the response, and is never sent.
+#[derive(Clone)]
+pub(crate) enum CallFailed {
+    Handler(String),
+    /// The request was at fault, or there was no room for it.
+    Refused,
+}
+
 /// A request, as its handler is to see it.
 pub(crate) struct Head<'a> {
     pub(crate) method: &'a Method,
@@ -98,7 +106,7 @@ impl Function {
                 if !headers.contains_key(header::EXPECT) {
                     body::discard(body);
                 }
-                refusal.into()
+                self.refuse(refusal.into(), CallFailed::Refused)
             }
         };
         cors::allow(response, grant)
@@ -114,19 +122,34 @@ impl Function {
         let outcome = self.pool.call(self.encode(&head, body)).await;
         let outcome = outcome.and_then(|reply| {
             decode(reply, head.method).map_err(|error| {
-                self.log.warning(format!("the handler's response cannot be sent: {error}"));
-                CallError::Raised
+                let explanation = format!("the handler's response cannot be sent: {error}");
+                self.log.warning(&explanation);
+                CallError::Raised(explanation)
             })
         });
         measurement.end(outcome.is_err());
-        outcome.unwrap_or_else(|error| {
-            let status = match error {
-                CallError::Raised | CallError::WorkerDied => StatusCode::INTERNAL_SERVER_ERROR,
-                CallError::TimedOut(_) => StatusCode::REQUEST_TIMEOUT,
-                CallError::QueueFull(_) | CallError::NoWorker => StatusCode::SERVICE_UNAVAILABLE,
+        let counted = outcome.inspect(|response| self.meter.count_response(response.status()));
+        counted.unwrap_or_else(|error| {
+            let text = error.to_string();
+            let (status, why) = match error {
+                CallError::Raised(error) => (StatusCode::INTERNAL_SERVER_ERROR, Some(error)),
+                CallError::WorkerDied(how) => {
+                    let how = how.as_deref().unwrap_or("the log says why");
+                    let error = format!("its worker stopped during a call: {how}");
+                    (StatusCode::INTERNAL_SERVER_ERROR, Some(error))
+                }
+                CallError::TimedOut(_) => (StatusCode::REQUEST_TIMEOUT, Some(text.clone())),
+                CallError::NoWorker => (StatusCode::SERVICE_UNAVAILABLE, Some(text.clone())),
+                CallError::QueueFull(_) => (StatusCode::SERVICE_UNAVAILABLE, None),
             };
-            plain(status, error.to_string())
+            self.refuse(plain(status, text), why.map_or(CallFailed::Refused, CallFailed::Handler))
         })
+    }
+
+    fn refuse(&self, mut response: Response, why: CallFailed) -> Response {
+        self.meter.count_response(response.status());
+        response.extensions_mut().insert(why);
+        response
     }
 
     /// Resolves once this function has been dropped and its last worker is gone.

@@ -60,7 +60,7 @@ pub struct Site {
     serving: BTreeMap<String, (Definition, Arc<Function>)>,
     routes: Vec<Route>,
     schedules: Vec<CronJobTriggerSpec>,
-    timers: JoinSet<()>,
+    timers: cron::Timers,
     endings: JoinSet<()>,
     models: Models,
     scratch: Scratch,
@@ -88,7 +88,7 @@ impl Site {
             serving: BTreeMap::new(),
             routes: Vec::new(),
             schedules: Vec::new(),
-            timers: JoinSet::new(),
+            timers: cron::Timers::default(),
             endings: JoinSet::new(),
             models: Models::default(),
         })
@@ -161,13 +161,10 @@ impl Site {
         let functions =
             self.serving.iter().map(|(name, (_, function))| (name.clone(), Arc::clone(function)));
         self.table.send_replace(Arc::new(Table::new(functions.collect(), self.routes.clone())));
-        self.timers = JoinSet::new();
-        for schedule in &self.schedules {
-            if let Some((_, function)) = self.serving.get(&schedule.function_name) {
-                let log = (self.log_for)(&schedule.function_name);
-                self.timers.spawn(cron::run(schedule.clone(), Arc::clone(function), log));
-            }
-        }
+        self.timers.set(self.schedules.iter().filter_map(|schedule| {
+            let (_, function) = self.serving.get(&schedule.function_name)?;
+            Some((schedule, Arc::clone(function), (self.log_for)(&schedule.function_name)))
+        }));
     }
 
     /// Serves each plan as it is applied, until `stop` resolves and the last request is answered.
@@ -189,7 +186,7 @@ impl Site {
 
     /// Lets scheduled calls finish, and waits until every worker is gone.
     pub async fn stop(mut self) {
-        self.timers.shutdown().await;
+        self.timers.stop().await;
         self.serving.clear();
         self.table.send_replace(Arc::default());
         self.models.stop().await;

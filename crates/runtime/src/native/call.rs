@@ -65,7 +65,7 @@ pub(super) fn metrics() -> Call {
 
 pub(super) fn decode(outcome: Outcome) -> Result<Payload, Fault> {
     let reply = outcome.map_err(|error| match error {
-        CallError::Raised | CallError::WorkerDied => Fault::new(
+        CallError::Raised(_) | CallError::WorkerDied(_) => Fault::new(
             StatusCode::INTERNAL_SERVER_ERROR,
             "its worker stopped during the call; its log says why",
         ),

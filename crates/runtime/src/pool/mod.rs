@@ -45,9 +45,10 @@ pub(crate) type Outcome = Result<Reply, CallError>;
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub(crate) enum CallError {
     #[error("Internal Server Error")]
-    Raised,
+    Raised(String),
+    /// With how it ended, where that is known.
     #[error("Internal Server Error")]
-    WorkerDied,
+    WorkerDied(Option<String>),
     #[error("The function ran past its timeout of {0:?}")]
     TimedOut(Duration),
     #[error("The function is busy: {0} calls are waiting already")]
@@ -105,7 +106,7 @@ impl Pool {
     pub(crate) async fn call(&self, call: Call) -> Outcome {
         let (caller, outcome) = oneshot::channel();
         self.inbox.send(Ticket { call, caller }).map_err(|_| CallError::NoWorker)?;
-        outcome.await.unwrap_or(Err(CallError::WorkerDied))
+        outcome.await.unwrap_or(Err(CallError::WorkerDied(None)))
     }
 
     /// False from when a worker fails to start until another succeeds.

@@ -106,7 +106,7 @@ impl Worker {
         // A worker that has stopped listening runs its calls in turn, and never gets to the rest.
         if matches!(self.phase, Phase::Taking { .. }) && self.calls.keys().next() == Some(&call) {
             for (_, ticket) in std::mem::take(&mut self.calls).into_values() {
-                ticket.answer(Err(CallError::WorkerDied));
+                ticket.answer(Err(CallError::WorkerDied(None)));
             }
         }
         self.calls.remove(&call);
@@ -257,7 +257,7 @@ impl Scheduler {
         let Some(worker) = self.workers.get_mut(&id) else { return };
         let (call, outcome) = match message {
             Message::Reply(call, reply) => (call, Ok(reply)),
-            Message::Raised(call) => (call, Err(CallError::Raised)),
+            Message::Raised(call, error) => (call, Err(CallError::Raised(error))),
             Message::LoadFailed(why) => return self.fail_start(id, why, now),
             Message::Listening => {
                 if matches!(worker.phase, Phase::Starting) {
@@ -295,7 +295,7 @@ impl Scheduler {
             worker.calls.len()
         )));
         for (_, ticket) in std::mem::take(&mut worker.calls).into_values() {
-            ticket.answer(Err(CallError::WorkerDied));
+            ticket.answer(Err(CallError::WorkerDied(Some(how.to_owned()))));
         }
         self.workers.remove(&id);
     }
@@ -303,7 +303,7 @@ impl Scheduler {
     fn fail_start(&mut self, id: WorkerId, why: String, now: Instant) {
         let calls =
             self.workers.remove(&id).into_iter().flat_map(|worker| worker.calls.into_values());
-        calls.for_each(|(_, ticket)| ticket.answer(Err(CallError::WorkerDied)));
+        calls.for_each(|(_, ticket)| ticket.answer(Err(CallError::WorkerDied(None))));
         let wait = self.backoff.map_or(FIRST_BACKOFF, |(wait, _)| (wait * 2).min(MAX_BACKOFF));
         self.backoff = Some((wait, now + wait));
         self.actions.extend([Action::Kill(id), Action::FailedToStart(why)]);

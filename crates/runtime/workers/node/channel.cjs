@@ -27,6 +27,9 @@ class Channel {
   /** @type {Buffer[]} */
   #pieces = [];
   #received = 0;
+  #takesMore = true;
+  /** How many calls have no answer yet. */
+  unanswered = 0;
 
   /** @param {(call: Call) => void} take */
   listen(take) {
@@ -40,6 +43,7 @@ class Channel {
         const head = end + CALL_HEADER_SIZE;
         const body = head + batch.readUInt32LE(end + 5);
         end = body + batch.readUInt32LE(end + 9);
+        this.unanswered += 1;
         take({ id, flags, batch, head, body, end });
       }
       this.#askForMore();
@@ -54,12 +58,22 @@ class Channel {
    * @param {string | Buffer} body
    */
   reply(id, status, head, body) {
+    this.unanswered -= 1;
     this.#queue(REPLY, id, status, head, body);
   }
 
-  /** @param {number} id */
-  raised(id) {
-    this.#queue(RAISED, id, 0, NOTHING, "");
+  /**
+   * @param {number} id
+   * @param {string} explanation
+   */
+  raised(id, explanation) {
+    this.unanswered -= 1;
+    this.#queue(RAISED, id, 0, NOTHING, explanation);
+  }
+
+  /** After the next batch at the latest, the front gives its calls to another worker. */
+  takeNoMore() {
+    this.#takesMore = false;
   }
 
   /** @param {string} explanation */
@@ -87,7 +101,7 @@ class Channel {
   }
 
   #askForMore() {
-    this.#batchTaken = true;
+    this.#batchTaken = this.#takesMore;
     this.#flushSoon();
   }
 

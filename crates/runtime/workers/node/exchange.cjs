@@ -92,13 +92,14 @@ class Exchange {
 
   /** @param {unknown} error */
   fail(error) {
-    console.error(describe(error));
-    if (!this.#express?.response.writableEnded) this.abort();
+    const explanation = describe(error);
+    console.error(explanation);
+    if (!this.#express?.response.writableEnded) this.abort(explanation);
   }
 
   /** Answers 500, unless there has been an answer. */
-  abort() {
-    if (!this.#answered) this.#channel.raised(this.#call.id);
+  abort(explanation = "the response was closed before it was sent") {
+    if (!this.#answered) this.#channel.raised(this.#call.id, explanation);
     this.#answered = true;
   }
 

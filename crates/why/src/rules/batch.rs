@@ -111,9 +111,18 @@ fn never_started(ask: &Inquiry, job: &Object) -> Option<Finding> {
 pub(super) fn cron_job<'a>(ask: &Inquiry<'a>, cron: &'a Object) -> Report {
     if cron.is("spec.suspend") {
         let patch = r#"-p '{"spec":{"suspend":false}}'"#;
+        let owners = cron.items("metadata.ownerReferences").iter();
+        let trigger = owners
+            .filter(|it| it.text("kind") == "CronJobTrigger")
+            .map(|it| Subject::referred(it, cron.namespace()))
+            .next();
+        let fix = match trigger {
+            Some(trigger) => format!("kubectl patch {} --type=merge {patch}", trigger.arguments()),
+            None => format!("kubectl patch {} {patch}", cron.id.arguments()),
+        };
         let finding = Finding::new(Code::ScheduleNotFiring, "it is suspended")
             .quote("spec.suspend: true")
-            .fix(format!("kubectl patch {} {patch}", cron.id.arguments()));
+            .fix(fix);
         return if ask.is_survey { Report::asleep() } else { finding.into() };
     }
     let mut jobs = ask.owned(cron, "Job");

@@ -1,6 +1,7 @@
 //! Kubeless's verbs. Each turns flags into an object, which then takes the path of `deploy`.
 
 mod autoscale;
+mod cron_run;
 mod function;
 mod function_flags;
 mod nats;

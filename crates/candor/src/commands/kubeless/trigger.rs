@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use candor_api::Kind;
 use serde_json::Value;
 
+use super::cron_run::Run;
 use super::nats::{Nats, Topic};
 use super::{Column, Listing, Removal, Write, read_text, remove_from_spec, set};
 use crate::cluster::Cluster;
@@ -31,10 +32,19 @@ enum Source {
     Http(Verb<Route>),
     /// Schedules on which functions are called
     #[command(subcommand, after_help = Schedule::EXAMPLES)]
-    Cronjob(Verb<Schedule>),
+    Cronjob(Cronjob),
     /// NATS subjects whose messages call functions
     #[command(subcommand, after_help = Topic::EXAMPLES)]
     Nats(Nats),
+}
+
+#[derive(clap::Subcommand)]
+enum Cronjob {
+    #[command(flatten)]
+    Common(Verb<Schedule>),
+    /// Start a run now, even of a suspended trigger, and wait for its end
+    #[command(after_help = Schedule::EXAMPLES)]
+    Run(Run),
 }
 
 #[derive(clap::Subcommand)]
@@ -79,7 +89,8 @@ impl Trigger {
     pub(crate) async fn run(self) -> Result<(), Failure> {
         match self.source {
             Source::Http(verb) => verb.run(&self.cluster).await,
-            Source::Cronjob(verb) => verb.run(&self.cluster).await,
+            Source::Cronjob(Cronjob::Common(verb)) => verb.run(&self.cluster).await,
+            Source::Cronjob(Cronjob::Run(run)) => run.run(&self.cluster).await,
             Source::Nats(verb) => verb.run(&self.cluster).await,
         }
     }
@@ -202,6 +213,18 @@ struct Schedule {
     /// A JSON file with the payload
     #[arg(short = 'f', long, value_name = "FILE", conflicts_with = "payload")]
     payload_from_file: Option<PathBuf>,
+
+    /// Start no runs, until --suspend=false
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    suspend: Option<bool>,
+
+    /// The time zone of the schedule, such as Europe/Berlin
+    #[arg(long, value_name = "ZONE")]
+    time_zone: Option<String>,
+
+    /// Allow, Forbid or Replace a run while the last has not ended [default: Allow]
+    #[arg(long, value_name = "POLICY")]
+    concurrency_policy: Option<String>,
 }
 
 impl Flags for Schedule {
@@ -210,10 +233,16 @@ impl Flags for Schedule {
 Examples:
   candor trigger cronjob create nightly --function hello --schedule '30 2 * * *'
   candor trigger cronjob update nightly -p '{\"full\": true}'
+  candor trigger cronjob update nightly --time-zone Europe/Berlin --suspend
+  candor trigger cronjob run nightly
   candor trigger cronjob list -A
   candor trigger cronjob delete nightly";
-    const COLUMNS: &[Column] =
-        &[("FUNCTION", "/spec/function-name"), ("SCHEDULE", "/spec/schedule")];
+    const COLUMNS: &[Column] = &[
+        ("FUNCTION", "/spec/function-name"),
+        ("SCHEDULE", "/spec/schedule"),
+        ("TIME ZONE", "/spec/timeZone"),
+        ("SUSPENDED", "/spec/suspend"),
+    ];
 
     fn fields(&self) -> Result<Vec<(&'static str, Option<Value>)>, Failure> {
         let file = self.payload_from_file.as_deref().map(read_text).transpose()?;
@@ -230,6 +259,9 @@ Examples:
             ("function-name", text(&self.function)),
             ("schedule", text(&self.schedule)),
             ("payload", payload),
+            ("suspend", self.suspend.map(Value::from)),
+            ("timeZone", text(&self.time_zone)),
+            ("concurrencyPolicy", text(&self.concurrency_policy)),
         ])
     }
 }

@@ -3,9 +3,11 @@
 use std::error::Error;
 use std::time::Duration;
 
+use candor_api::calls::TRIGGER_HEADER;
 use candor_api::{Code, causes};
 use candor_provision::diagnosis::{Cause, redact};
 use candor_runtime::{Sender, event_headers};
+use reqwest::header::HeaderValue;
 use reqwest::{Certificate, Client, Method, Response, Url, redirect};
 
 use super::Fault;
@@ -22,6 +24,10 @@ pub(super) struct Call {
     /// How long to wait for the whole answer
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     timeout: Duration,
+
+    /// The trigger's name, under which the function's pod reports an error
+    #[arg(long)]
+    trigger: Option<HeaderValue>,
 
     /// JSON to send
     #[arg(long, env = "CANDOR_PAYLOAD", hide_env_values = true)]
@@ -61,7 +67,10 @@ impl Call {
             .connect_timeout(CONNECT_TIMEOUT)
             .timeout(self.timeout)
             .build()?;
-        let headers = event_headers(Sender::Cron, payload.as_bytes());
+        let mut headers = event_headers(Sender::Cron, payload.as_bytes());
+        if let Some(trigger) = &self.trigger {
+            headers.insert(TRIGGER_HEADER, trigger.clone());
+        }
         client.request(method, self.url.clone()).headers(headers).body(payload).send().await
     }
 

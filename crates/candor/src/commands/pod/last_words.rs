@@ -130,7 +130,7 @@ fn split(code: Code, message: &str) -> LastWords {
 }
 
 /// The line of a traceback that names the error, and then those around it.
-fn error_first(traceback: &str) -> Vec<String> {
+pub(super) fn error_first(traceback: &str) -> Vec<String> {
     let mut lines: Vec<_> = traceback.lines().filter(|line| !line.trim().is_empty()).collect();
     let names_error = |line: &&str| {
         let word = line.split([':', ' ']).next().unwrap_or_default();

@@ -8,7 +8,9 @@ mod last_words;
 mod model;
 mod nats;
 mod origin;
+mod pin;
 mod prepare;
+mod reporting;
 mod secrets;
 
 use std::fs;
@@ -16,6 +18,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use candor_api::pin::Pin;
 use candor_api::{Code, LastWords, Origin};
 use candor_runtime::pod::listen_everywhere;
 use candor_runtime::{Line, Log};
@@ -81,15 +84,23 @@ impl Pod {
         // A container's first process is deaf to the signals that it does not listen for.
         let mut signals = Signals::listen()?;
         output::detach()?;
+        let report = |resolved: Result<Option<Pin>, Fault>| {
+            resolved?.map_or(Ok(()), |pin| write(&self.termination_log, &pin.to_string()))
+        };
         let outcome = match self.step {
-            Step::Prepare(prepare) => unless_stopped(prepare.run(), &mut signals).await,
-            Step::Install(contract) => unless_stopped(install(contract), &mut signals).await,
+            Step::Prepare(prepare) => unless_stopped(prepare.run(), &mut signals).await.map(report),
+            Step::Install(contract) => {
+                unless_stopped(install(contract), &mut signals).await.map(report)
+            }
             Step::Call(call) => unless_stopped(call.run(), &mut signals).await,
             Step::Nats(nats) => Some(nats.run(&mut signals, &self.termination_log).await),
             Step::Execute(ports) => Some(ports.execute(&mut signals).await),
             Step::Split(ports) => Some(ports.split(&mut signals).await),
+            Step::Model(model) if model.install_only => {
+                unless_stopped(model.install(), &mut signals).await.map(report)
+            }
             Step::Model(model) => Some(model.run(&mut signals).await),
-            Step::Fetch(fetch) => unless_stopped(fetch.run(), &mut signals).await,
+            Step::Fetch(fetch) => unless_stopped(fetch.run(), &mut signals).await.map(report),
             Step::Serve(serve) => Some(serve.run(&mut signals).await),
         };
         let outcome = outcome.ok_or_else(|| Failure::unable("stopped before it had finished"))?;
@@ -105,18 +116,25 @@ impl Pod {
 
 /// Synced, since it is after a node's crash that the step is run again.
 fn note_finished(file: &Path) -> Result<(), Fault> {
-    fs::File::create(file).and_then(|created| created.sync_all()).map_err(|error| {
+    fs::File::create(file).and_then(|created| created.sync_all()).map_err(unwritable(file))
+}
+
+fn write(file: &Path, text: &str) -> Result<(), Fault> {
+    fs::write(file, text).map_err(unwritable(file))
+}
+
+fn unwritable(file: &Path) -> impl FnOnce(std::io::Error) -> Fault {
+    move |error| {
         Fault::new(
             Code::InitFailed,
             format!("cannot write {}: {error}", file.display()),
             "check that the volume is writable, and the node's free space",
         )
-    })
+    }
 }
 
-async fn install(contract: Contract) -> Result<(), Fault> {
-    contract.pod(log())?.install().await?;
-    Ok(())
+async fn install(contract: Contract) -> Result<Option<Pin>, Fault> {
+    pin::packages("function", contract.pod(log())?.install().await.map(drop))
 }
 
 #[derive(clap::Args)]
@@ -124,11 +142,15 @@ struct Serve {
     #[command(flatten)]
     contract: Contract,
 
+    #[command(flatten)]
+    cluster: reporting::Cluster,
+
     #[arg(long, env = "FUNC_PORT", default_value_t = 8080)]
     port: u16,
 
-    /// Seconds to go on accepting calls after SIGTERM
-    #[arg(long, hide = true, default_value_t = 5)]
+    /// Seconds to go on accepting calls after SIGTERM. Some gateways route to a pod until its
+    /// readiness probe has failed, which takes 3, and then reload within 2
+    #[arg(long, hide = true, default_value_t = 7)]
     linger: u64,
 }
 
@@ -142,7 +164,7 @@ impl Serve {
                 "give the function's Service a target port above 1023 that no other container uses",
             )
         })?;
-        let start = async { Ok(self.contract.pod(log())?.start().await?) };
+        let start = async { Ok(self.contract.pod(log())?.start(self.cluster.reporting()).await?) };
         let Some(started) = unless_stopped(start, signals).await.transpose()? else {
             return Ok(());
         };

@@ -229,7 +229,9 @@ fn describe(plan: &Plan, address: SocketAddr) -> Vec<String> {
         ))
     });
     let schedules = plan.schedules.iter().map(|trigger| {
-        (&trigger.function_name, format!("on the schedule \"{}\" (UTC)", trigger.schedule))
+        let zone = trigger.time_zone.as_deref().unwrap_or("UTC");
+        let note = if trigger.suspend { "suspended" } else { zone };
+        (&trigger.function_name, format!("on the schedule \"{}\" ({note})", trigger.schedule))
     });
     let mut lines: Vec<_> = functions.chain(routes).chain(schedules).collect();
     lines.sort_by_key(|(name, _)| *name);

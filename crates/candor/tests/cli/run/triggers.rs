@@ -68,6 +68,28 @@ fn http_triggers_are_served_and_never_open_when_guarded() {
 }
 
 #[test]
+fn a_schedule_has_a_zone_can_be_suspended_and_minds_a_run_under_way() {
+    let project = project(&[
+        ("CronJobTrigger", r#"schedule: "@every 1s", payload: never, suspend: true"#),
+        ("CronJobTrigger", r#"schedule: "@every 1.1s", payload: one, concurrencyPolicy: Forbid"#),
+        ("CronJobTrigger", r#"schedule: "@every 2s", payload: two, concurrencyPolicy: Replace"#),
+        ("CronJobTrigger", r#"schedule: "@yearly", timeZone: Asia/Tokyo"#),
+    ]);
+    let gate = project.scratch("gate");
+    let wait = format!("while not os.path.exists({gate:?}): __import__('time').sleep(0.05)");
+    let slow = FUNCTION.replace("        return", &format!("        {wait}\n        return"));
+    project.save("function.yaml", &slow);
+    let server = project.serve();
+    let runs = |payload| server.log().matches(&format!("kubeless.io {payload}")).count();
+    server.await_log("\"@every 1.1s\" waits for its last run");
+    server.await_log("\"@every 2s\" gives up its last run");
+    server.wait_until("a run in its place", || runs("two") >= 2);
+    assert_eq!([runs("never"), runs("one")], [0, 1]);
+    std::fs::write(gate, "").unwrap();
+    server.wait_until("the run that waited", || runs("one") >= 2);
+}
+
+#[test]
 fn a_cron_trigger_fires_with_its_payload() {
     let server =
         project(&[("CronJobTrigger", r#"schedule: "@every 1s", payload: {scope: "it's $(all)"}"#)])

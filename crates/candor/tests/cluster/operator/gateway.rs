@@ -1,8 +1,12 @@
 //! Triggers behind a real Traefik.
 
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 use std::process::Stdio;
-use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -95,6 +99,49 @@ fn traefik_routes_a_trigger_and_never_lets_a_stranger_in() {
     ns.wait_until_gone("middlewares");
 }
 
+fn nginx_provider(ns: &Namespace) -> (Running, SocketAddr) {
+    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let mut traefik = ns.command("traefik");
+    traefik
+        .args(["--global.checknewversion=false", &format!("--entrypoints.web.address={address}")]);
+    traefik.arg(format!("--providers.kubernetesingressnginx.watchnamespace={}", ns.name));
+    (Running(traefik.stdout(Stdio::null()).spawn().unwrap()), address)
+}
+
+/// That provider routes to a pod that is being deleted, for as long as its readiness probe passes.
+#[test]
+fn behind_traefiks_nginx_provider_a_rollout_loses_no_call() {
+    let ns = Namespace::new();
+    let version =
+        |name: &str| function("app", &format!("import time; time.sleep(0.2); return '{name}'"));
+    let route = json!({"function-name": "app", "gateway": "nginx"});
+    ns.put(&[version("one"), object("HTTPTrigger", "app", route)]);
+    let (_traefik, address) = nginx_provider(&ns);
+    let url = format!("http://{address}/");
+    await_answer(&url, &[], 200, "one");
+    let old = ns.kubectl(["get", "pods", "-oname"]).ok();
+
+    let is_over = Arc::new(AtomicBool::new(false));
+    let callers = [(); 4].map(|()| {
+        let (url, is_over, agent) = (url.clone(), Arc::clone(&is_over), http());
+        thread::spawn(move || {
+            let mut lost = Vec::new();
+            while !is_over.load(Relaxed) {
+                lost.extend(
+                    Some(fetch(&agent, &url, &[])).filter(|it| !matches!(it, Ok((200, _)))),
+                );
+                thread::sleep(Duration::from_millis(10));
+            }
+            lost
+        })
+    });
+    ns.put(&[version("two")]);
+    ns.wait_until_gone(&old);
+    await_answer(&url, &[], 200, "two");
+    is_over.store(true, Relaxed);
+    assert_eq!(callers.map(|caller| caller.join().unwrap()).concat(), []);
+}
+
 #[test]
 fn behind_traefiks_nginx_provider_a_handler_gets_its_subpath_and_an_allow_list_holds() {
     let ns = Namespace::new();
@@ -114,12 +161,7 @@ fn behind_traefiks_nginx_provider_a_handler_gets_its_subpath_and_an_allow_list_h
     ns.put(&[object("Function", "app", app), route("orders", "v1.0/orders"), private]);
     ns.wait_until_ready("httptrigger/private");
 
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    let mut traefik = ns.command("traefik");
-    traefik
-        .args(["--global.checknewversion=false", &format!("--entrypoints.web.address={address}")]);
-    traefik.arg(format!("--providers.kubernetesingressnginx.watchnamespace={}", ns.name));
-    let _traefik = Running(traefik.stdout(Stdio::null()).spawn().unwrap());
+    let (_traefik, address) = nginx_provider(&ns);
     for (path, status, text) in [
         ("/v1.0/orders/a/b?c=d", 200, "</a/b?c=d>"),
         ("/v1.0/orders", 200, "</>"),

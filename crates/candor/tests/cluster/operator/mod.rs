@@ -2,13 +2,17 @@
 
 mod absences;
 mod convergence;
+mod failures;
 mod functions;
 mod gateway;
 mod models;
 mod ownership;
+mod pins;
+mod revisions;
 mod scaling;
 mod secrets;
 mod store;
+mod traffic;
 mod triggers;
 
 use std::process::Child;
@@ -107,13 +111,14 @@ impl Namespace {
         .ok();
     }
 
-    /// Waits for the object to be stalled for `reason`, and gives the message.
+    /// Waits for a cause that needs someone to act, whether or not its time is up. Gives the message.
     #[track_caller]
     pub(crate) fn wait_until_stalled(&self, object: &str, reason: &str) -> String {
         let found = self.wait_for(object, &format!("to stall with {reason}"), |found| {
             found["status"]["observedGeneration"] == found["metadata"]["generation"]
                 && ready(found)["reason"] == reason
-                && found["status"]["conditions"][2]["status"] == "True"
+                && (found["status"]["conditions"][2]["status"] == "True"
+                    || found["status"]["cause"]["clearsByItself"] == false)
         });
         assert_eq!(ready(&found)["status"], "False");
         ready(&found)["message"].as_str().unwrap().to_owned()

@@ -4,15 +4,17 @@ mod autoscaler;
 mod pod;
 mod source;
 
+use candor_api::calls::FAILING_KEY;
 use candor_api::scaling::Scaling;
 use candor_api::{Function, FunctionSpec, Kind};
 use serde_json::{Value, json};
 
 use self::source::Source;
 use super::pods::with_derived_defaults;
-use super::{MANAGED_LABEL, inherited, resources, scaling};
+use super::{MANAGED_LABEL, failure, inherited, resources, scaling};
 use crate::json::{fill, map_at, merged, remove};
 use crate::key::{Key, Resource};
+use crate::pins;
 use crate::plan::{Cause, Child, Need, Plan, Planner, Wish, World};
 use crate::revisions::{Workload, roll_out};
 
@@ -23,7 +25,10 @@ impl Planner for Function {
     fn reads(&self) -> Vec<Key> {
         let rivals =
             Scaling::of(&self.metadata.annotations).map(|_| scaling::autoscalers(self.namespace()));
-        [resources::limit_ranges(self.namespace())].into_iter().chain(rivals).collect()
+        [resources::limit_ranges(self.namespace()), failure::reports_in(self.namespace())]
+            .into_iter()
+            .chain(rivals)
+            .collect()
     }
 
     fn plan(&self, world: &World<'_>) -> Plan {
@@ -38,9 +43,10 @@ fn plan(function: &Function, world: &World<'_>) -> Result<Plan, Need> {
     let (mut plan, name, present) = (Plan::default(), function.name(), world.children()?);
     let (source, autoscaler) = (Source::of(function), autoscaler::plan(function));
     let pods = deployment(function, source.as_ref(), autoscaler.is_some(), world);
+    let failure = failure::of_function(name, world)?;
     let children = [
         source.as_ref().map(|it| (Resource::CONFIG_MAP, it.name.as_str(), it.config_map())),
-        Some((Resource::CONFIG_MAP, name, config_map(function))),
+        Some((Resource::CONFIG_MAP, name, config_map(function, failure.is_some()))),
         Some((Resource::SERVICE, name, service(function))),
         Some((Resource::DEPLOYMENT, name, pods)),
         autoscaler.map(|(name, object)| (Resource::AUTOSCALER, name, object)),
@@ -60,11 +66,15 @@ fn plan(function: &Function, world: &World<'_>) -> Result<Plan, Need> {
     }
     let url = url(name, function.namespace(), Ports::of(&function.spec).service);
     plan.status.insert("url".into(), json!(url));
+    if let Some(failure) = failure {
+        failure.report(&mut plan);
+    }
     let workload = Workload {
         kind: Kind::Function,
         deployments: vec![name.to_owned()],
         stored: source.as_ref().map(Source::fields).unwrap_or_default(),
     };
+    pins::hold(&mut plan, &workload.deployments, world)?;
     roll_out(plan, workload, world)
 }
 
@@ -127,10 +137,14 @@ fn source_key(spec: &FunctionSpec) -> String {
     spec.module().replace(|c| !is_allowed(c), "_") + suffix
 }
 
-/// For Kubeless's clients. Pods read the code from a [`Source`].
-fn config_map(function: &Function) -> Value {
+/// For Kubeless's clients. Pods read the code from a [`Source`], and from here only whether the
+/// status says that calls fail.
+fn config_map(function: &Function, is_failing: bool) -> Value {
     let spec = &function.spec;
     let mut data = json!({"handler": spec.handler});
+    if is_failing {
+        data[FAILING_KEY] = json!("true");
+    }
     if spec.image().is_none() {
         data[source_key(spec)] = json!(spec.function);
         data[spec.runtime().language.dependency_file()] = json!(spec.deps);

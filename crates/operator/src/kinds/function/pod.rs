@@ -1,5 +1,7 @@
 //! A function's pod: a stock image, into which an init container copies Candor and the code.
 
+use candor_api::calls::{FAILING_KEY, NODE_VARIABLE, STATUS_FOLDER, STATUS_VOLUME};
+use candor_api::model::stop::LONGEST_LINGER;
 use candor_api::{Function, FunctionSpec};
 use serde_json::{Value, json};
 
@@ -10,13 +12,12 @@ use crate::kinds::pods::{
     BINARY, RUN_FOLDER, add_pull_secret, literal_variable, runtime_variables, security_context,
 };
 use crate::kinds::resources::{Role, complete};
-use crate::kinds::store;
 use crate::plan::World;
 
 const CODE: &str = "/kubeless";
 const HANDLERS: [&str; 4] = ["exec", "grpc", "httpGet", "tcpSocket"];
-/// Covers the time that a pod keeps accepting calls after SIGTERM.
-const GRACE_MARGIN_SECONDS: u64 = 15;
+/// Covers the time that a pod keeps accepting calls after SIGTERM, and sending the last answer.
+const GRACE_MARGIN_SECONDS: u64 = LONGEST_LINGER.as_secs() + 5;
 
 /// Completes the pod spec that the user wrote.
 pub(super) fn spec(
@@ -40,10 +41,13 @@ pub(super) fn spec(
         let resources =
             resources_only.first().map_or(json!({}), |first| map_at(first, "/resources"));
         let resources = complete(resources, Role::Install, function.namespace(), world);
-        let (prepare, mut install) = init_containers(function, &main, &resources, world);
-        let for_store = install.as_mut().and_then(|install| store::connect(install, world));
+        let (mut prepare, mut install) =
+            init_containers(function, source, &main, &resources, world);
+        let for_store = source.pin(&mut prepare, install.as_mut(), world);
         init.splice(0..0, [prepare].into_iter().chain(install));
-        let volumes = items(&pod, "/volumes").iter().cloned().chain(volumes(source));
+        let status = add_reporting(function, &mut main);
+        let volumes =
+            items(&pod, "/volumes").iter().cloned().chain(volumes(source)).chain([status]);
         let volumes = volumes.chain(for_store.into_iter().flatten());
         pod["volumes"] = json!(unique_by("name", volumes));
         add_pull_secret(&mut pod, world);
@@ -87,7 +91,7 @@ fn serving_container(function: &Function, mut container: Value, ports: &Ports) -
             if name == "readinessProbe" {
                 fill(
                     probe,
-                    json!({"periodSeconds": 1, "timeoutSeconds": 2, "failureThreshold": 5}),
+                    json!({"periodSeconds": 1, "timeoutSeconds": 2, "failureThreshold": 3}),
                 );
             }
         }
@@ -114,9 +118,24 @@ fn add_runtime(function: &Function, container: &mut Value, pod: &Value, world: &
     fill(container, json!({"command": [BINARY, "pod", "serve"]}));
 }
 
+/// Lets the container report that its calls fail, and gives the volume by which it is answered.
+fn add_reporting(function: &Function, container: &mut Value) -> Value {
+    let address = json!({"fieldRef": {"apiVersion": "v1", "fieldPath": "status.hostIP"}});
+    for (list, key, item) in [
+        ("env", "name", json!({"name": NODE_VARIABLE, "valueFrom": address})),
+        ("volumeMounts", "mountPath", json!({"name": STATUS_VOLUME, "mountPath": STATUS_FOLDER})),
+    ] {
+        let earlier = items(&container[list], "").iter().cloned();
+        container[list] = json!(unique_by(key, earlier.chain([item])));
+    }
+    let key = json!({"key": FAILING_KEY, "path": FAILING_KEY});
+    json!({"name": STATUS_VOLUME, "configMap": {"name": function.name(), "items": [key], "optional": true}})
+}
+
 /// They see the variables and volumes that the function does, since those may hold credentials.
 fn init_containers(
     function: &Function,
+    source: &Source<'_>,
     main: &Value,
     resources: &Value,
     world: &World<'_>,
@@ -138,7 +157,7 @@ fn init_containers(
             json!({"name": "candor-source", "mountPath": "/candor-source", "readOnly": true}),
         );
     }
-    let install = function.spec.lists_dependencies().then(|| {
+    let install = source.may_have_dependencies().then(|| {
         let install = container(
             "install",
             &main["image"],

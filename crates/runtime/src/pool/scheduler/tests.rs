@@ -166,7 +166,7 @@ fn a_retired_worker_finishes_its_other_calls_and_is_then_killed() {
 fn a_crash_fails_only_the_calls_that_had_started() {
     let mut world = World::new();
     world.play(&[Ask, Read(0), Ask, Crash(0), Read(0), Read(0), Finish(0)]);
-    assert_eq!(world.outcome(0), Some(Err(CallError::WorkerDied)));
+    assert!(matches!(world.outcome(0), Some(Err(CallError::WorkerDied(Some(_))))));
     assert_eq!(world.outcome(1), Some(Ok("1".into())));
 }
 
@@ -227,7 +227,7 @@ proptest! {
             match world.outcome(caller) {
                 Some(Ok(body)) => prop_assert_eq!(body, caller.to_string()),
                 Some(Err(CallError::QueueFull(_) | CallError::NoWorker)) => prop_assert!(!ran),
-                Some(Err(CallError::WorkerDied)) => prop_assert!(ran),
+                Some(Err(CallError::WorkerDied(_))) => prop_assert!(ran),
                 Some(Err(_)) => {}
                 None => prop_assert!(false, "caller {} got no answer", caller),
             }

@@ -25,8 +25,9 @@ def reply(call_id: int, status: int, head: bytes, body: bytes) -> bytes:
     return _pack_message(_REPLY, call_id, status, len(head), len(body)) + head + body
 
 
-def raised(call_id: int) -> bytes:
-    return _pack_message(_RAISED, call_id, 0, 0, 0)
+def raised(call_id: int, explanation: str) -> bytes:
+    body = explanation.encode(errors="replace")
+    return _pack_message(_RAISED, call_id, 0, 0, len(body)) + body
 
 
 def load_failed(explanation: str) -> bytes:

@@ -121,10 +121,11 @@ class Function:
                 return channel.reply(call_id, *render(error.with_traceback(None), None))
             except Exception as unsendable:
                 error = unsendable
-        sys.stderr.write(loader.describe(error))
+        explanation = loader.describe(error)
+        sys.stderr.write(explanation)
         if overlap.is_complaint(error):
             self._take_turns("a call has failed for want of it")
-        return channel.raised(call_id)
+        return channel.raised(call_id, explanation)
 
     def _take_turns(self, reason: str) -> None:
         if self._threads and self._threads.allows_overlap and self._chosen_overlap is None:

@@ -2,6 +2,7 @@
 
 mod controller;
 mod drift;
+mod failing;
 mod own;
 mod undecodable;
 

@@ -31,8 +31,12 @@ pub(super) fn examine<'a>(ask: &Inquiry<'a>, object: &'a Object) -> Option<Repor
         rollout::CONFIG => rollout::revisions(ask, object),
         _ => related.map(|child| ask.examine(child)).collect(),
     };
+    let below = held_back(object).iter().fold(below, Report::noting);
     if ready.text("status") == "True" {
         if let Some(finding) = unscaled(ask, object) {
+            return Some(Report::from(finding).and(below));
+        }
+        if let Some(finding) = super::failing::examine(ask, object) {
             return Some(Report::from(finding).and(below));
         }
         // Its Services and budgets are in order, and its last pod may still be leaving.
@@ -49,17 +53,29 @@ pub(super) fn examine<'a>(ask: &Inquiry<'a>, object: &'a Object) -> Option<Repor
     // The same rules have more to go on here than in the operator, which reads no logs.
     let is_about_pods = code < Code::ChildRejected || code == Code::CauseUnknown;
     let is_found_below = below.findings.first().is_some_and(|found| found.code == code);
-    if (is_about_pods || is_found_below) && below.is_stuck() {
+    // The pods of a revision that has failed are gone, so any that are stuck have another cause.
+    if (is_found_below || (is_about_pods && !object.has("status.evidence"))) && below.is_stuck() {
         return Some(below);
     }
     let message = ready.text("message");
     let (cause, fix) = message.rsplit_once("; fix: ").unwrap_or((message, code.usual_fix()));
     let finding = Finding::new(code, cause)
-        .quote(format!("the operator reports Ready=False: {code}"))
         .quote_all(object.items("status.evidence").iter().filter_map(|line| line.as_str()))
+        .quote(format!("the operator reports Ready=False: {code}"))
         .fix(fix)
-        .transient_if(object.condition("Stalled", true).is_none());
+        .transient_if(
+            object.condition("Stalled", true).is_none()
+                && object.at("status.cause.clearsByItself") != false,
+        );
     Some(Report::from(finding).and(below))
+}
+
+/// Which revision serves, if that is not the latest.
+fn held_back(object: &Object) -> Option<String> {
+    let (latest, good) =
+        (object.number("status.revision")?, object.number("status.lastGoodRevision")?);
+    (latest != good)
+        .then(|| format!("revision {latest} is not ready, and revision {good} still serves"))
 }
 
 /// Without the activator, a workload that scales on demand can neither wake nor grow.

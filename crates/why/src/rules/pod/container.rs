@@ -65,6 +65,7 @@ impl<'a> Container<'a> {
                 || volume["downwardAPI"].is_object()
                 || name.starts_with("kube-api-access-")
                 || name == "candor-source"
+                || name == candor_api::calls::STATUS_VOLUME
         };
         let is_mounted = |volume: &&Value| {
             self.spec.items("volumeMounts").iter().any(|mount| mount["name"] == volume["name"])

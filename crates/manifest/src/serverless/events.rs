@@ -97,6 +97,14 @@ fn route(function: &Function, http: &Node, earlier: usize, report: &mut Report) 
         );
         return None;
     };
+    let is_set = |guard: &&Node| guard.text() != Some("false");
+    if let Some(guard) =
+        ["authorizer", "private"].iter().find_map(|key| http.get(key).filter(is_set))
+    {
+        let problem = error("only AWS enforces this, so the route would be open to all");
+        report.at(guard, problem.hint("remove it, and set `provider.ingress.basicAuthSecretName`"));
+        return None;
+    }
     let ingress = |key| function.provider.get("ingress")?.get(key);
     let class = ingress("class").map_or_else(|| http.derive_text("nginx"), Node::quoted);
     let text = |key| Some(ingress(key).map_or_else(|| http.derive_text(""), Node::quoted));

@@ -101,6 +101,8 @@ const HTTP: Keys = &[
     ("path", Scalar),
     ("hostname", Scalar),
     ("method", Ignored("every method reaches the function")),
+    ("private", Scalar),
+    ("authorizer", Any),
 ];
 
 const PACKAGE: Keys = &[

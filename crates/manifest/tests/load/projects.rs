@@ -257,3 +257,11 @@ fn what_every_function_repeats_cannot_fill_the_memory() {
     let project = PROJECT.replace("functions:", &shared) + &more.collect::<String>();
     assert_one_finding([(project, "the functions take more than 512 MiB")]);
 }
+
+#[test]
+fn a_guard_that_only_aws_enforces_is_an_error() {
+    assert_one_finding(["private: true", "authorizer: {name: login}"].map(|guard| {
+        let function = format!("  g: {{handler: app.one, events: [http: {{path: g, {guard}}}]}}\n");
+        (format!("{PROJECT}{function}"), "only AWS enforces this")
+    }));
+}

@@ -9,6 +9,8 @@ const { describe, load } = require("./loader.cjs");
 /** @typedef {import("./channel.cjs").Call} Call */
 /** @typedef {(event: object, context: object) => any} Handler */
 
+// How long a worker that must exit waits for one unanswered call, and for several.
+const [LAST_CALL_MS, OTHER_CALLS_MS] = [1000, 30_000];
 const TEXT_HEAD = Buffer.from("content-type:text/plain; charset=utf-8");
 const {
   MOD_NAME = "",
@@ -76,6 +78,19 @@ function serve(handler) {
   channel.listen((call) => answer(handler, call));
 }
 
+/**
+ * An uncaught exception does not say whose it is. That call will never answer, so the last one left
+ * is taken to be it.
+ */
+function exitAfterOtherCalls() {
+  channel.takeNoMore();
+  const began = performance.now();
+  setInterval(() => {
+    const allowed = [0, LAST_CALL_MS][channel.unanswered] ?? OTHER_CALLS_MS;
+    if (performance.now() - began >= allowed) process.exit(1);
+  }, 20);
+}
+
 // Node would queue what a pipe does not take at once, without bound, and lose it at a stop. The
 // streams share one pipe and opening either unblocks it, so both are opened first.
 for (const stream of [process.stdout, process.stderr]) {
@@ -89,8 +104,8 @@ process.on("unhandledRejection", (error) =>
 process.on("uncaughtException", (error) => {
   console.error(describe(error));
   // A second answer to one call is no reason to fail the others.
-  if (Object(error).code !== "ERR_HTTP_HEADERS_SENT") process.exit(1);
-  console.error(LATE_HINT);
+  if (Object(error).code === "ERR_HTTP_HEADERS_SENT") console.error(LATE_HINT);
+  else exitAfterOtherCalls();
 });
 
 load(MOD_NAME, FUNC_HANDLER).then(serve, (error) => channel.loadFailed(describe(error)));

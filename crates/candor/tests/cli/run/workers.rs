@@ -29,6 +29,7 @@ exports.main = async ({data: what}) => {
   if (what === "hold") await until(() => fs.existsSync(process.env.SCRATCH + "/release"));
   if (what === "block") { await new Promise((done) => setTimeout(done, 1)); for (;;); }
   if (what === "crash") process.exit(9);
+  if (what === "throw") await new Promise(() => setTimeout(() => { throw new Error("uncaught"); }));
   return what.length < 20 ? String(process.pid) : what;
 };
 "#;
@@ -123,4 +124,19 @@ fn a_limit_that_is_no_number_is_refused() {
         Project::function("handler.js", NODE, "environment: {REQ_MB_LIMIT: 5mb}").fail();
     assert_eq!(code, 1);
     insta::assert_snapshot!(stderr, @"error: function/f cannot start: its variable REQ_MB_LIMIT is `5mb`; set it to a whole number from 1 to 1024");
+}
+
+#[test]
+fn an_exception_in_a_node_callback_fails_only_its_own_call() {
+    let server = Project::function("handler.js", NODE, "").serve();
+    let first_worker = server.call("who").ok();
+    scope(|threads| {
+        let bystander = threads.spawn(|| server.call("hold").ok());
+        server.await_log("started hold");
+        let thrower = threads.spawn(|| server.call("throw").parts().0);
+        server.await_log("Error: uncaught");
+        server.wait_until("another worker", || server.call("who").ok() != first_worker);
+        release(&server);
+        assert_eq!((bystander.join().unwrap(), thrower.join().unwrap()), (first_worker, 500));
+    });
 }

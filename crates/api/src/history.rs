@@ -11,6 +11,9 @@ use serde_json::Value;
 use crate::{Code, Kind, checksum};
 
 pub const ANNOTATION: &str = "candor.run/revision";
+/// An annotation of a workload: what the last deployed manifest said of the fields that others may
+/// choose too. Like the replicas that it holds, it is no part of a revision.
+pub const DEPLOYED: &str = "candor.run/deployed";
 /// Selects the revisions of one workload, by the value of [`label`].
 pub const LABEL: &str = "candor.run/revision-of";
 /// Marks the Deployment and the pod that try a revision beside the one that serves.
@@ -62,6 +65,9 @@ pub struct Record {
     pub templates: BTreeMap<String, String>,
     /// Those that its pods or its snapshot name. They must stay as long as it does.
     pub config_maps: BTreeSet<String>,
+    /// For each Deployment, what each tag stood for in its first ready pod.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub images: BTreeMap<String, BTreeMap<String, Image>>,
     /// What ended or interrupted its rollout.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<Failure>,
@@ -71,6 +77,15 @@ impl Record {
     pub fn of(revision: &Value) -> Option<Self> {
         serde_json::from_str(revision["metadata"]["annotations"][ANNOTATION].as_str()?).ok()
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Image {
+    /// The `imageID` that the kubelet reported.
+    pub id: String,
+    /// The tag has moved, so pods name the image by its digest.
+    pub is_enforced: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

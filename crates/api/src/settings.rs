@@ -5,6 +5,7 @@ mod streams;
 use std::collections::BTreeMap;
 
 pub use self::streams::AllowedRegistry;
+use crate::store::VOLUME_SETTING;
 use crate::{Language, Problem, Quantity, Runtime, messages, quoted};
 
 /// The namespace of the operator and its settings.
@@ -145,10 +146,10 @@ fn check(key: &str, value: &str) -> Result<(), Problem> {
         if !value.is_empty() {
             value.parse::<Quantity>().map_err(|error| problem(error.to_string()))?;
         }
-    } else if key != PULL_SECRET && !key.starts_with(INSTALLER_ENV) {
+    } else if ![PULL_SECRET, VOLUME_SETTING].contains(&key) && !key.starts_with(INSTALLER_ENV) {
         return Err(problem(format!("unknown setting {}", quoted(key)))
-            .hint("the settings are runtime-image.RUNTIME, model-image.SERVER.PROTOCOL, installer-env.NAME, pull-secret, nats-url, allowed-registries, registry-certificates, shared-namespaces, image-poll-seconds, and resources such as function.limits.memory")
-            .suggest(key, resources.into_iter().chain([PULL_SECRET, NATS_URL]).chain(streams::KEYS)));
+            .hint("the settings are runtime-image.RUNTIME, model-image.SERVER.PROTOCOL, installer-env.NAME, pull-secret, nats-url, store.volume, allowed-registries, registry-certificates, shared-namespaces, image-poll-seconds, and resources such as function.limits.memory")
+            .suggest(key, resources.into_iter().chain([PULL_SECRET, NATS_URL, VOLUME_SETTING]).chain(streams::KEYS)));
     }
     Ok(())
 }

@@ -28,7 +28,27 @@ pub const URL_VARIABLE: &str = "CANDOR_STORE_URL";
 pub const TOKEN_FILE_VARIABLE: &str = "CANDOR_STORE_TOKEN_FILE";
 pub const IMAGE_VARIABLE: &str = "CANDOR_STORE_IMAGE";
 
+pub(crate) const VOLUME_SETTING: &str = "store.volume";
+
+/// Where the store is to keep its entries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Volume<'a> {
+    /// On a claim if the cluster has a default StorageClass.
+    DefaultClass,
+    Class(&'a str),
+    EmptyDir,
+}
+
 impl Settings {
+    pub fn store_volume(&self) -> Volume<'_> {
+        match self.resource(VOLUME_SETTING) {
+            _ if self.store_capacity().is_none() => Volume::EmptyDir,
+            None | Some("auto") => Volume::DefaultClass,
+            Some("none") => Volume::EmptyDir,
+            Some(class) => Volume::Class(class),
+        }
+    }
+
     /// The bytes that the store may keep. None if it is turned off.
     pub fn store_capacity(&self) -> Option<u64> {
         let capacity: Quantity = self.resource("store.capacity")?.parse().ok()?;

@@ -29,6 +29,11 @@ impl Failure {
         Self { code: 2, message: Some(message.to_string()) }
     }
 
+    /// For a failure that a command goes on after.
+    pub(crate) fn message(&self) -> &str {
+        self.message.as_deref().unwrap_or_default()
+    }
+
     pub(crate) fn report(self) -> ExitCode {
         if let Some(message) = self.message {
             output::error(message);

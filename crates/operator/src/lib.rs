@@ -13,13 +13,16 @@ mod json;
 mod key;
 mod kinds;
 mod lease;
+mod pins;
 mod plan;
 mod queue;
 mod reconcile;
 mod redaction;
 mod resolver;
 mod revisions;
+mod scale;
 mod server;
+mod stall;
 mod status;
 mod telemetry;
 #[cfg(test)]
@@ -38,6 +41,7 @@ use tokio::net::TcpListener;
 
 use crate::context::Context;
 use crate::key::{Key, Resource};
+pub use crate::kinds::is_inherited;
 use crate::lease::Election;
 use crate::queue::Next;
 use crate::server::Server;

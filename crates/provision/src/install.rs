@@ -5,6 +5,7 @@ mod error;
 mod eviction;
 mod inputs;
 mod npm;
+mod pin;
 mod pip;
 mod requirements;
 mod store;
@@ -15,6 +16,8 @@ use std::path::{Path, PathBuf};
 use candor_api::Language;
 
 pub use self::error::InstallError;
+pub use self::pin::{installed_pin, read_pin};
+pub(crate) use self::store::StoredCopy;
 use crate::cache::Key;
 use crate::{Interpreter, Report};
 
@@ -39,6 +42,7 @@ impl Dependencies {
 ///
 /// Where the variables of [`candor_api::store`] name a store, what it holds is fetched in place of
 /// an install, and what is installed is put there. That needs a rustls provider in the process.
+/// Where those of [`candor_api::pin`] name a pin, its versions are installed or none.
 pub async fn install(
     interpreter: &Interpreter,
     code_dir: &Path,

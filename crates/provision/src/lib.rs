@@ -7,13 +7,15 @@ mod cache;
 pub mod diagnosis;
 mod install;
 mod interpreter;
+mod pinned;
 mod process_group;
 mod storage;
 mod unpack;
 
 pub use cache::{cache_dir, make_cache_private};
-pub use install::{Dependencies, InstallError, install};
+pub use install::{Dependencies, InstallError, install, installed_pin, read_pin};
 pub use interpreter::{Interpreter, InterpreterError};
+pub use pinned::{PinnedError, download_pinned};
 pub use process_group::ProcessGroup;
 pub use storage::{FetchError, fetch_model};
 pub use unpack::{UnpackError, unpack};

@@ -47,6 +47,8 @@ impl Shelf {
     /// Takes up what an earlier process left. Files of other names are not ours, and stay.
     pub(crate) fn open(folder: &Path, capacity: u64) -> io::Result<Self> {
         std::fs::create_dir_all(folder)?;
+        // A volume that it cannot write is to fail now, and not at each upload.
+        tempfile::Builder::new().prefix(PARTIAL).tempfile_in(folder)?;
         let mut found = Vec::new();
         for file in std::fs::read_dir(folder)? {
             let file = file?;

@@ -106,6 +106,11 @@ impl FunctionSpec {
         }
     }
 
+    /// Whether the field `function` holds the code's address.
+    pub fn is_downloaded(&self) -> bool {
+        self.content_type().encoding == Encoding::Url
+    }
+
     /// Compares decoded or downloaded bytes with the checksum, if there is one.
     pub fn verify(&self, bytes: &[u8]) -> Result<(), ContentError> {
         let Some(expected) = &self.checksum else { return Ok(()) };

@@ -39,7 +39,7 @@ pub struct SeldonDeploymentSpec {
 pub struct Predictor {
     pub name: String,
     pub graph: Unit,
-    pub(crate) component_specs: Vec<ComponentSpec>,
+    pub component_specs: Vec<ComponentSpec>,
     pub replicas: Option<i32>,
     /// A percentage. [`split`](crate::SeldonDeployment::split) says what 0 means.
     pub(crate) traffic: i32,
@@ -112,9 +112,9 @@ impl SeldonDeploymentSpec {
         }
     }
 
-    /// Whether units are called by gRPC, as `transport` or any unit's endpoint says.
-    pub(crate) fn grpc_only(&self) -> bool {
-        let mut units = self.predictors.iter().flat_map(|predictor| predictor.graph.all());
+    /// Whether a predictor's units are called by gRPC, as `transport` or an endpoint of one says.
+    pub(crate) fn grpc_only(&self, predictor: &Predictor) -> bool {
+        let mut units = predictor.graph.all().into_iter();
         self.transport.as_deref() == Some("grpc")
             || units.any(|unit| unit.endpoint.r#type.as_deref() == Some("GRPC"))
     }

@@ -1,4 +1,4 @@
-//! Lets an install container, and no other, use the cluster's store of installed dependencies.
+//! Lets the init containers that install or download, and no others, use the cluster's store.
 
 use candor_api::SYSTEM_NAMESPACE;
 use candor_api::store::{AUDIENCE, IMAGE_VARIABLE, NAME, PORT, TOKEN_FILE_VARIABLE, URL_VARIABLE};

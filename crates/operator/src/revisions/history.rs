@@ -82,6 +82,11 @@ impl<'a> History<'a> {
         self.revisions.push(Revision { number: self.last_number, record, origin });
     }
 
+    /// Oldest first.
+    pub(super) fn records_mut(&mut self) -> impl Iterator<Item = &mut Record> {
+        self.revisions.iter_mut().map(|revision| &mut revision.record)
+    }
+
     pub(super) fn update_latest(&mut self, record: Record) {
         if let Some(latest) = self.revisions.last_mut() {
             latest.record = record;

@@ -5,6 +5,7 @@
 //! as long as `phase` says so. It does no I/O.
 
 mod history;
+mod images;
 mod observe;
 mod phase;
 #[cfg(test)]
@@ -22,6 +23,7 @@ use serde_json::{Value, json};
 use self::history::History;
 use self::observe::Changed;
 pub(crate) use self::phase::is_lack_of_room;
+pub(crate) use self::snapshot::TEMPLATE;
 use self::snapshot::{Draft, pods_of};
 pub(crate) use self::trial::is_trial;
 pub(crate) use self::upgrades::{Turn, Upgrades};
@@ -48,6 +50,8 @@ pub(crate) struct Rollout {
     /// The Deployments get a revision that has to start before it is known to work.
     pub(crate) is_unproven: bool,
     pub(crate) turn: Turn,
+    /// The Deployments that run the last good revision in place of an edit.
+    pub(crate) held_back: Vec<String>,
 }
 
 pub(crate) fn roll_out(
@@ -85,10 +89,14 @@ pub(crate) fn roll_out(
                 Ok(deployments) => set_pods(&mut plan, &deployments),
                 Err(cause) => return Ok(Plan::blocked(cause)),
             }
+            let is_edited = |it: &&Changed<'_>| it.has_fallback && latest.change != Change::Upgrade;
+            plan.rollout.held_back =
+                changed.iter().filter(is_edited).map(|it| it.name.into()).collect();
             report(&mut plan, &latest, cause, [number, good.number]);
         }
     }
     plan_trials(&mut plan, latest.phase, &changed, &wanted, world)?;
+    images::hold(&mut plan, &mut history, world)?;
 
     // A revision is stored before any of its pods is made.
     plan.children.splice(0..0, history.children());

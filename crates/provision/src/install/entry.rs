@@ -14,6 +14,7 @@ use tokio::process::Command;
 use super::error::{InstallError, io};
 use super::eviction::{evict_unused, use_if_complete};
 use super::inputs::Inputs;
+use super::pin::Pinning;
 use super::store::{Lookup, Shared};
 use super::{Job, supervise};
 use crate::cache::Key;
@@ -40,6 +41,20 @@ pub(super) async fn ensure(
     recipe: Recipe,
     installer: impl FnOnce(&Path) -> Command,
 ) -> Result<PathBuf, InstallError> {
+    let pinning = Pinning::new(job, (recipe.subject, recipe.installer), &recipe.inputs)?;
+    let entry = fill(job, recipe, pinning.as_ref(), installer).await?;
+    if let Some(pinning) = pinning {
+        pinning.note(job, &entry).await?;
+    }
+    Ok(entry)
+}
+
+async fn fill(
+    job: &Job<'_>,
+    recipe: Recipe,
+    pinning: Option<&Pinning>,
+    installer: impl FnOnce(&Path) -> Command,
+) -> Result<PathBuf, InstallError> {
     let Recipe { subject, installer: tool, mut key, inputs } = recipe;
     let (key, inputs) = blocking(move || inputs.add_to(&mut key).map(|()| (key, inputs))).await?;
     let folder = job.cache_dir.join(tool.to_string());
@@ -53,10 +68,16 @@ pub(super) async fn ensure(
     }
 
     let filling = Arc::new(Filling { entry: entry.clone(), inputs: Arc::new(inputs), _lock: lock });
-    let shared = Shared::new(job, (subject, tool), &entry, filling.inputs.clone()).await;
+    let mut shared = Shared::new(job, (subject, tool), &entry, filling.inputs.clone()).await;
     let mut _claim = None;
-    if let Some(shared) = &shared {
+    if let Some(shared) = &mut shared {
         filling.reset().await?;
+        if let Some((pinning, digest)) = pinning.and_then(|it| Some((it, it.digest()?))) {
+            if shared.fetch_unpinned(digest).await && pinning.is_met_by(&entry).await? {
+                return filling.finish(Ok(())).await.map(|()| entry);
+            }
+            filling.reset().await?;
+        }
         match shared.fetch().await {
             Lookup::Fetched => return filling.finish(Ok(())).await.map(|()| entry),
             Lookup::Missing(claim) => _claim = claim,
@@ -65,8 +86,15 @@ pub(super) async fn ensure(
 
     (job.report)(Notice::Progress(format!("installing {subject} for {}", job.interpreter)));
     filling.reset().await?;
-    let command = surround(job, tool, &entry, installer(&entry));
-    filling.finish(supervise::run(job, subject, tool, command).await).await?;
+    let mut command = surround(job, tool, &entry, installer(&entry));
+    if let Some(pinning) = pinning {
+        pinning.constrain(&entry, &mut command)?;
+    }
+    let mut outcome = supervise::run(job, subject, tool, command).await;
+    if let Some(pinning) = pinning {
+        outcome = pinning.check(&entry, outcome).await;
+    }
+    filling.finish(outcome).await?;
     (job.report)(Notice::Progress(format!("installed {subject}")));
     if let Some(shared) = shared {
         shared.offer().await;

@@ -20,6 +20,11 @@ pub(super) enum Failure {
         diagnosis.cause.hint(*installer)
     )]
     Installer { subject: &'static str, installer: Installer, diagnosis: Diagnosis },
+    #[error(
+        "the packages of {subject} that this revision first ran can no longer be had\n  {reason}\n  hint: {}",
+        candor_api::pin::FIX
+    )]
+    Changed { subject: &'static str, reason: String },
     #[error("cannot install package.json: {0}\n  hint: correct package.json")]
     PackageJson(String),
     #[error(
@@ -37,8 +42,13 @@ impl InstallError {
             Failure::Io { error, .. } if error.kind() == io::ErrorKind::StorageFull => {
                 Cause::DiskFull
             }
-            Failure::Io { .. } => Cause::Unknown,
+            Failure::Io { .. } | Failure::Changed { .. } => Cause::Unknown,
         }
+    }
+
+    /// Whether the index no longer has the versions that a pin asks for.
+    pub fn is_change(&self) -> bool {
+        matches!(self.0, Failure::Changed { .. })
     }
 
     /// True when the install itself failed, false when this machine could not attempt it.

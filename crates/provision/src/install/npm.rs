@@ -22,8 +22,8 @@ use crate::{Notice, blocking};
 
 pub(super) const FILE: &str = "package.json";
 
-const LOCK_FILES: &[&str] = &["package-lock.json", "npm-shrinkwrap.json"];
-const YARN_LOCK: &str = "yarn.lock";
+pub(super) const LOCK_FILES: &[&str] = &["package-lock.json", "npm-shrinkwrap.json"];
+pub(super) const YARN_LOCK: &str = "yarn.lock";
 const INSTALL_SCRIPTS: &[&str] = &["preinstall", "install", "postinstall"];
 /// npm 6 did not install peers, and its Node was the one that `engines` of its day ask for.
 const AS_NPM_6: &[&str] = &["--legacy-peer-deps", "--no-engine-strict"];

@@ -3,6 +3,7 @@
 //! The store only saves work. Whatever goes wrong with it is a warning, and the pod installs.
 
 mod client;
+mod copy;
 mod credentials;
 mod key;
 mod pack;
@@ -12,10 +13,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
+use candor_api::pin::RESTART_VARIABLE;
 use candor_api::store::{IMAGE_VARIABLE, TOKEN_FILE_VARIABLE, URL_VARIABLE};
 
 pub(super) use self::client::Claim;
 use self::client::{Client, Turn};
+pub(crate) use self::copy::StoredCopy;
 use self::credentials::Credentials;
 use super::Job;
 use super::inputs::Inputs;
@@ -27,7 +30,7 @@ const HINT: &str = "`candor why deployment/candor-store -n candor-system` checks
 
 /// What kept a pod from using the store.
 #[derive(Debug, thiserror::Error)]
-enum Trouble {
+pub(crate) enum Trouble {
     #[error("{0}\n  hint: {HINT}")]
     Store(String),
     #[error("{0}")]
@@ -71,8 +74,20 @@ impl<'a> Shared<'a> {
         let configuration = key::configuration(job, installer).await;
         let key = key::of(job.interpreter, &image, entry, &configuration).await;
         let client = key.and_then(|key| Client::new(url, token_file.into(), key));
-        let client = client.map_err(|trouble| warn_of_fetch(job, subject, &trouble)).ok()?;
+        let mut client = client.map_err(|trouble| warn_of_fetch(job, subject, &trouble)).ok()?;
+        if let Some(restart) = job.variable(RESTART_VARIABLE) {
+            client.narrow(&restart);
+        }
         Some(Self { job, subject, entry: entry.into(), inputs, configuration, client })
+    }
+
+    /// Fetches what pods without a pin share, which is nearly always what was pinned. From then on
+    /// this stands for the entry of just the pinned versions. False if nothing was fetched.
+    pub(super) async fn fetch_unpinned(&mut self, pinned: &str) -> bool {
+        // Trouble would come again with the next request, which reports it.
+        let is_fetched = self.restore().await.unwrap_or(false);
+        self.client.narrow(pinned);
+        is_fetched
     }
 
     /// Fills the entry's folder, which holds only its inputs. A failure may leave it half filled.

@@ -4,10 +4,10 @@ use std::process::Command;
 use std::sync::Mutex;
 
 use candor_provision::diagnosis::Cause;
-use candor_provision::{Dependencies, InstallError, Interpreter, Notice, install};
+use candor_provision::{Dependencies, InstallError, Interpreter, Notice, install, installed_pin};
 use serde_json::json;
 
-use crate::support::{Server, until, wheel};
+use crate::support::{Server, tar_gz, until, wheel};
 
 struct Project {
     root: tempfile::TempDir,
@@ -254,4 +254,74 @@ async fn an_interrupted_install_starts_again() {
     }
     assert_eq!(project.run("app.js").await, "far");
     assert_eq!(project.installs(), 2);
+}
+
+/// Installs as a revision's first pod, and returns what it would report.
+async fn first_pod(project: &mut Project) -> candor_api::pin::Pin {
+    let file = project.root.path().join("pin").to_str().unwrap().into();
+    project.env.push((candor_api::pin::FILE_VARIABLE.into(), file));
+    project.install().await.unwrap();
+    installed_pin(&project.root.path().join("cache")).unwrap().unwrap()
+}
+
+fn become_later_pod(project: &Project, pin: &str) {
+    fs::write(project.root.path().join("pin"), pin).unwrap();
+    fs::remove_dir_all(project.root.path().join("cache")).unwrap();
+    _ = fs::remove_dir_all(project.root.path().join("npm"));
+}
+
+#[tokio::test]
+async fn pip_refuses_other_versions_than_a_pins_even_if_it_was_cut_short() {
+    let mut project = Project::new("python").await;
+    project.index.publish_wheel("far", "1", "");
+    project.write("requirements.txt", "far");
+    let pin = first_pod(&mut project).await.to_string();
+    project.index.publish_wheel("far", "2", "");
+    for (pin, evidence) in
+        [(&pin[..], "does not offer far 1"), (&pin[..pin.len() - 12], "other versions")]
+    {
+        become_later_pod(&project, pin);
+        let error = project.install().await.unwrap_err();
+        assert!(error.is_change() && error.to_string().contains(evidence), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn npm_installs_a_pins_versions_or_those_of_its_time() {
+    let mut project = Project::new("nodejs").await;
+    // `outer` needs the second major of `inner`, and the function the first under another name too.
+    let publish = |project: &Project, name: &str, releases: &[(&str, &str)]| {
+        let mut listing = json!({"name": name, "dist-tags": {}});
+        for (version, year) in releases {
+            let needs = if name == "outer" { json!({"inner": "2"}) } else { json!({}) };
+            let path = format!("/{name}-{version}.tgz");
+            let dist = json!({"tarball": format!("{}{path}", project.index.url)});
+            let package =
+                json!({"name": name, "version": version, "dependencies": needs, "dist": dist});
+            project.index.put(&path, tar_gz(&[("package/package.json", &package.to_string())]));
+            listing["versions"][version] = package;
+            listing["time"][version] = json!(format!("{year}-01-01T00:00:00Z"));
+        }
+        project.index.put(&format!("/{name}"), listing.to_string());
+    };
+    let old = [("1.0.0", "2001"), ("2.0.0", "2001")];
+    publish(&project, "inner", &old);
+    publish(&project, "outer", &old);
+    let needs = json!({"inner": "1", "outer": "1", "alias": "npm:inner@1"});
+    project.write("package.json", json!({"dependencies": needs}).to_string());
+    let paths = "['inner', 'outer', 'outer/node_modules/inner', 'alias']";
+    let script =
+        format!("console.log({paths}.map(it => require(it + '/package.json').version).join())");
+    project.write("app.js", script);
+    let pin = first_pod(&mut project).await.to_string();
+
+    let new = [old, [("1.1.0", "2999"), ("2.1.0", "2999")]].concat();
+    publish(&project, "inner", &new);
+    publish(&project, "outer", &new);
+    for pin in [&pin[..], &pin[..pin.len() - 12]] {
+        become_later_pod(&project, pin);
+        assert_eq!(project.run("app.js").await, "1.0.0,1.0.0,2.0.0,1.0.0");
+        let warnings = project.notices.lock().unwrap().clone();
+        assert!(!warnings.iter().any(|it| matches!(it, Notice::Warning(_))), "{warnings:?}");
+    }
 }

@@ -7,6 +7,7 @@ mod mirror;
 mod registry;
 mod rivals;
 mod settings;
+mod store_volume;
 mod uninstall;
 mod wait;
 
@@ -23,6 +24,7 @@ use serde_json::json;
 
 use self::binary::Binary;
 use self::image::Image;
+use self::manifests::store::Store;
 use self::manifests::{Manifest, Operator};
 use self::registry::Repository;
 use self::settings::Changes;
@@ -94,9 +96,12 @@ impl Install {
             replicas: 1,
             settings: changes.applied_to(BTreeMap::new()),
             without: self.without.clone(),
+            store: Store::default(),
         };
         if self.dry_run {
+            let claim = manifests::store::use_named_class(&mut operator);
             let mut all = manifests::all(&operator);
+            all.extend(claim);
             all.extend(self.mirror.intent(None)?.manifests(&operator));
             return output::data(manifests::yaml(&all)?);
         }
@@ -110,6 +115,7 @@ impl Install {
         operator.without = rivals::native_kinds(&client).await?;
         operator.settings = changes.applied_to(stored_settings(&client).await?);
         operator.replicas = operator.replicas.max(stored_replicas(&client).await?);
+        operator.store = store_volume::running(&client, &operator).await?;
         let mirror = self.mirror.intent(mirror::installed(&client).await?.as_ref())?;
         if let Some(name) = operator.pull_secret() {
             check_pull_secret(&client, SYSTEM_NAMESPACE, &name).await?;
@@ -127,6 +133,7 @@ impl Install {
             apply(&client, &manifest).await?;
         }
         wait::until_ready(&client, self.timeout).await?;
+        store_volume::settle(&client, &operator, self.timeout).await?;
         // Only now, when the image is known to run, does it go to every node.
         mirror.carry_out(&client, &operator, self.timeout).await?;
         output::result(format!("Candor is ready in {SYSTEM_NAMESPACE}, as {}", operator.image))

@@ -42,6 +42,18 @@ pub(super) async fn until_ready(client: &Client, timeout: Duration) -> Result<()
     Ok(())
 }
 
+/// Waits for one of Candor's own Deployments.
+pub(super) async fn until_available(
+    client: &Client,
+    name: &str,
+    what: &str,
+    timeout: Duration,
+) -> Result<(), Failure> {
+    let look = async || observe(client, name).await.map_err(|error| causes(&error));
+    let object = format!("deployment/{name} -n {SYSTEM_NAMESPACE}");
+    until(what, &object, Instant::now(), timeout, look).await
+}
+
 /// Shows causes that may clear by themselves, and ends at the first that will not.
 /// `look` gives None once `what` is ready, and `object` names it to `candor why`.
 pub(super) async fn until(

@@ -4,11 +4,12 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use candor_api::model::ModelUri;
+use candor_api::pin::Pin;
 use candor_api::{Code, quoted};
 use candor_provision::fetch_model;
 
 use super::prepare::leave_binary;
-use super::{Fault, log};
+use super::{Fault, log, pin};
 
 #[derive(clap::Args)]
 pub(super) struct Fetch {
@@ -27,7 +28,7 @@ pub(super) struct Fetch {
 }
 
 impl Fetch {
-    pub(super) async fn run(self) -> Result<(), Fault> {
+    pub(super) async fn run(self) -> Result<Option<Pin>, Fault> {
         if let Some(path) = ModelUri::parse(&self.uri).relative() {
             return Err(Fault::new(
                 Code::InitFailed,
@@ -40,7 +41,13 @@ impl Fetch {
             .collect();
         let log = log();
         let report = |notice| log.notice(notice);
-        fetch_model(&self.uri, &variables, Path::new("/"), &self.destination, &report).await?;
-        if self.with_binary { leave_binary(&self.run_dir) } else { Ok(()) }
+        let download = async |folder: &Path| {
+            Ok(fetch_model(&self.uri, &variables, Path::new("/"), folder, &report).await?)
+        };
+        let pin = pin::files("model", &self.destination, download).await?;
+        if self.with_binary {
+            leave_binary(&self.run_dir)?;
+        }
+        Ok(pin)
     }
 }

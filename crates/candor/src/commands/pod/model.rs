@@ -5,14 +5,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use candor_api::Code;
-use candor_api::model::{Node, Protocol};
+use candor_api::model::{Address, Node, Protocol};
+use candor_api::pin::Pin;
 use candor_runtime::model::pod::Serving;
 use candor_runtime::native::Pod;
 use candor_runtime::pod::listen_everywhere;
 use tokio::net::TcpListener;
 
 use super::contract::installer_env;
-use super::{Fault, log, unless_stopped};
+use super::{Fault, log, pin, unless_stopped};
 use crate::output;
 use crate::signals::Signals;
 
@@ -33,7 +34,7 @@ pub(super) struct Model {
 
     /// Install what the model needs, and end
     #[arg(long)]
-    install_only: bool,
+    pub(super) install_only: bool,
 
     /// Seconds to go on accepting calls after SIGTERM
     #[arg(long, hide = true, default_value_t = 5)]
@@ -41,7 +42,7 @@ pub(super) struct Model {
 }
 
 impl Model {
-    pub(super) async fn run(self, signals: &mut Signals) -> Result<(), Fault> {
+    fn pod(&self) -> Result<(Pod, Address), Fault> {
         let unreadable = |cause: String| {
             let summary = format!("cannot read CANDOR_UNIT: {cause}");
             Fault::new(Code::ApplicationCrashed, summary, "leave it to the operator to set")
@@ -49,14 +50,16 @@ impl Model {
         let node: Node =
             serde_json::from_str(&self.unit).map_err(|error| unreadable(error.to_string()))?;
         let address = node.address.clone().ok_or_else(|| unreadable("it has no address".into()))?;
-        let (folder, protocol, log) = (self.model_dir, self.protocol, log());
-        let pod = Pod { node, folder, protocol, installer_env: installer_env()? };
-        if self.install_only {
-            let install =
-                async { pod.install(&log).await.map_err(|error| Fault::of_start("model", error)) };
-            // Stopped halfway, it leaves the rest to the model's own container.
-            return unless_stopped(install, signals).await.unwrap_or(Ok(()));
-        }
+        let (folder, protocol) = (self.model_dir.clone(), self.protocol);
+        Ok((Pod { node, folder, protocol, installer_env: installer_env()? }, address))
+    }
+
+    pub(super) async fn install(self) -> Result<Option<Pin>, Fault> {
+        pin::packages("model", self.pod()?.0.install(&log()).await)
+    }
+
+    pub(super) async fn run(self, signals: &mut Signals) -> Result<(), Fault> {
+        let ((pod, address), log) = (self.pod()?, log());
         let load = async { pod.load(&log).await.map_err(|error| Fault::of_start("model", error)) };
         let Some(loaded) = unless_stopped(load, signals).await.transpose()? else {
             return Ok(());

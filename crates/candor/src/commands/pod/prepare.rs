@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
+use candor_api::pin::Pin;
 use candor_api::{Code, FunctionSpec};
 use candor_provision::unpack;
 use candor_runtime::StartError;
 
-use super::{Contract, Fault, log};
+use super::{Contract, Fault, log, pin};
 
 #[derive(clap::Args)]
 pub(super) struct Prepare {
@@ -34,7 +35,7 @@ pub(super) struct Prepare {
 }
 
 impl Prepare {
-    pub(super) async fn run(self) -> Result<(), Fault> {
+    pub(super) async fn run(self) -> Result<Option<Pin>, Fault> {
         let (function, deps) = (self.source_dir.join("function"), self.source_dir.join("deps"));
         let spec = FunctionSpec {
             function: read(&function)?,
@@ -54,7 +55,10 @@ impl Prepare {
         leave_binary(&self.run_dir)?;
         let log = log();
         let report = |notice| log.notice(notice);
-        Ok(unpack(&spec, &self.contract.code, &report).await.map_err(StartError::from)?)
+        let download = async |folder: &Path| {
+            Ok(unpack(&spec, folder, &report).await.map_err(StartError::from)?)
+        };
+        pin::files("function", &self.contract.code, download).await
     }
 }
 

@@ -7,17 +7,17 @@ use serde_json::{Value, json};
 
 use super::{await_answer, fetch, function, http};
 use crate::harness::packages::Server;
-use crate::harness::{Namespace, eventually, setting};
+use crate::harness::{Namespace, binary, eventually, install_arguments, run, setting};
 
 const SYSTEM: &str = "-ncandor-system";
 const FETCHED: &str = "fetched requirements.txt from the cluster's store";
 const STORED: &str = "put requirements.txt in the cluster's store";
 
 /// Written to while the store is emptied. Tests elsewhere do as well without it.
-static CONTENTS: RwLock<()> = RwLock::new(());
+pub(super) static CONTENTS: RwLock<()> = RwLock::new(());
 
 /// An index for one test, which stops it by dropping it, and the variables that name it.
-fn own_index() -> (Server, Value) {
+pub(super) fn own_index() -> (Server, Value) {
     let index = Server::start_on(&setting("HOST"));
     index.publish_wheel("greeting", "1.0.0", "");
     let env = [
@@ -46,7 +46,7 @@ fn greeter(env: &Value, replicas: u32) -> Value {
 impl Namespace {
     /// Waits until the namespace's pods are this many, and all ready.
     #[track_caller]
-    fn ready_pods(&self, count: usize) -> Vec<Value> {
+    pub(super) fn ready_pods(&self, count: usize) -> Vec<Value> {
         let is_ready = |pod: &Value| {
             let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
             conditions.any(|it| it["type"] == "Ready" && it["status"] == "True")
@@ -69,7 +69,7 @@ impl Namespace {
         assert_eq!(counts, [1, 1, pods.len() - 1], "{logs:#?}");
     }
 
-    fn store_url(&self) -> String {
+    pub(super) fn store_url(&self) -> String {
         let service = self.get(&format!("service/candor-store {SYSTEM}")).unwrap();
         let url = format!("http://{}:8080", service["spec"]["clusterIP"].as_str().unwrap());
         await_answer(&format!("{url}/metrics"), &[], 200, "candor_store_used_bytes");
@@ -187,4 +187,80 @@ fn an_entry_is_one_service_accounts_alone() {
             .filter(|(status, _)| *status != 404)
             .map_or(Ok(()), |it| Err(format!("{it:?}")))
     });
+}
+
+#[test]
+fn entries_outlive_upgrades_and_on_a_volume_their_pod() {
+    let ns = Namespace::exclusive();
+    // Another repository makes another image of it.
+    let install = |repository: &str, more: &[&str]| {
+        let mut arguments = install_arguments();
+        arguments[2] += repository;
+        let more = more.iter().map(ToString::to_string);
+        run(ns.command(binary()).args(arguments.into_iter().chain(more)))
+    };
+    let bearer = ns.bearer("default", Some(AUDIENCE));
+    let url = format!("{}/v1/entries/{:032}", ns.store_url(), 7);
+    let put = || {
+        let digest = candor_api::checksum(b"kept").replace("sha256:", "");
+        let request = http().put(&url).header("authorization", &bearer);
+        request.header(DIGEST_HEADER, digest).send("kept").unwrap().status().as_u16()
+    };
+    let assert_kept = || await_answer(&url, &[("authorization", &bearer)], 200, "kept");
+    let store = || ns.get(&format!("deployment/candor-store {SYSTEM}")).unwrap();
+    let claim = || ns.get(&format!("pvc/candor-store {SYSTEM}"));
+
+    let default = json!({"storageclass.kubernetes.io/is-default-class": "true"});
+    let _cleanup = Cleanup(&ns);
+    ns.put(&[json!({
+        "apiVersion": "storage.k8s.io/v1", "kind": "StorageClass",
+        "metadata": {"name": ns.name, "annotations": default},
+        "provisioner": "kubernetes.io/no-provisioner", "volumeBindingMode": "WaitForFirstConsumer",
+    })]);
+    assert_eq!(put(), 201);
+    let unbound = install("/next", &["--timeout=45s"]);
+    assert!(unbound.stderr.contains("stays on an emptyDir"), "{}", unbound.stderr);
+    unbound.ok();
+    assert_eq!(claim(), None);
+    assert_kept();
+
+    // The kubelet gives a hostPath to no fsGroup.
+    let folder = json!({"path": format!("/run/{}", ns.name), "type": "DirectoryOrCreate"});
+    let open = json!({"name": "open", "image": "busybox", "command": ["chmod", "777", "/v"], "volumeMounts": [{"name": "v", "mountPath": "/v"}]});
+    ns.put(&[json!({
+        "apiVersion": "v1", "kind": "Pod", "metadata": {"name": "open"},
+        "spec": {"restartPolicy": "Never", "containers": [open], "volumes": [{"name": "v", "hostPath": folder}]},
+    })]);
+    let opened = ns.wait_for("pod/open", "to succeed", |pod| pod["status"]["phase"] == "Succeeded");
+    let node = &opened["spec"]["nodeName"];
+    let term = json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}]});
+    ns.put(&[json!({
+        "apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": ns.name},
+        "spec": {
+            "storageClassName": ns.name, "capacity": {"storage": "10Gi"}, "accessModes": ["ReadWriteOnce"],
+            "hostPath": folder, "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}},
+        },
+    })]);
+    install("/next", &[]).ok();
+    assert_eq!(claim().unwrap()["status"]["phase"], "Bound");
+    ns.store_url();
+    assert_eq!(put(), 201);
+    let image = |store: Value| store["spec"]["template"]["spec"]["containers"][0]["image"].clone();
+    let before = image(store());
+    install("", &[]).ok();
+    assert_ne!(image(store()), before);
+    assert_kept();
+}
+
+/// Takes the store off its volume, since a default StorageClass would change other tests.
+struct Cleanup<'a>(&'a Namespace);
+
+impl Drop for Cleanup<'_> {
+    fn drop(&mut self) {
+        let Self(ns) = self;
+        ns.kubectl(["delete", "storageclass", &ns.name]);
+        ns.kubectl(["delete", "deployment,pvc", "candor-store", SYSTEM]);
+        ns.kubectl(["delete", "pv", &ns.name]);
+        run(ns.command(binary()).args(install_arguments()));
+    }
 }

@@ -4,7 +4,10 @@ mod front;
 mod pod;
 mod server;
 mod status;
+mod stop;
+mod traffic;
 mod unit;
+mod weights;
 
 use candor_api::model::{
     ComponentSpec, GRPC_PORT, HTTP_PORT, PodLayout, Predictor, PredictorLayout, annotation,
@@ -20,8 +23,9 @@ use super::pods::with_derived_defaults;
 use super::{MANAGED_LABEL, autoscaler, inherited, key, resources, scaling, shortened};
 use crate::json::{map_at, merged};
 use crate::key::{Key, Resource};
+use crate::pins;
 use crate::plan::{Cause, Child, Need, Plan, Planner, Wish, World};
-use crate::revisions::{Workload, roll_out};
+use crate::revisions::{Workload, find, roll_out};
 
 /// The executor's ports, and those of every Service that callers use.
 const PORTS: Ports = Ports { http: HTTP_PORT, grpc: GRPC_PORT };
@@ -34,7 +38,7 @@ struct Ports {
 
 impl Planner for SeldonDeployment {
     fn reads(&self) -> Vec<Key> {
-        let mut reads = front::reads(self);
+        let mut reads = vec![front::service_key(self)];
         reads.push(resources::limit_ranges(self.namespace()));
         if self.spec.predictors.iter().any(|predictor| scaling_of(self, predictor).is_some()) {
             reads.push(scaling::autoscalers(self.namespace()));
@@ -48,12 +52,17 @@ impl Planner for SeldonDeployment {
 }
 
 fn plan(model: &SeldonDeployment, world: &World<'_>) -> Result<Plan, Need> {
-    let (present, layout) = (world.children()?, model.layout());
+    let (present, mut layout) = (world.children()?, model.layout());
+    for pod in layout.iter_mut().flat_map(|predictor| &mut predictor.pods) {
+        if let Some(running) = find(present, Resource::DEPLOYMENT, &pod.deployment) {
+            pod.keep_ports(|unit| pod::ports_in(&running["spec"]["template"], unit));
+        }
+    }
     // A Deployment is named after its containers, so an edit may replace it with another.
     let plan = Plan { prunes_once_ready: true, ..Plan::default() };
     let mut draft = Draft { model, world, plan };
     let planned = layout.iter().try_for_each(|predictor| draft.add_predictor(predictor));
-    if let Err(cause) = planned.and_then(|()| draft.add_front(&layout)) {
+    if let Err(cause) = planned {
         return Ok(Plan::blocked(cause));
     }
     let mut plan = draft.plan;
@@ -67,7 +76,11 @@ fn plan(model: &SeldonDeployment, world: &World<'_>) -> Result<Plan, Need> {
     }
     let deployments = layout.iter().flat_map(deployments).map(str::to_owned).collect();
     let workload = Workload { kind: Kind::SeldonDeployment, deployments, stored: [].into() };
-    roll_out(plan, workload, world)
+    pins::hold(&mut plan, &workload.deployments, world)?;
+    match roll_out(plan, workload, world)? {
+        blocked if blocked.keeps_others => Ok(blocked),
+        plan => Draft { model, world, plan }.add_front(&layout),
+    }
 }
 
 struct Draft<'a> {
@@ -93,7 +106,7 @@ impl Draft<'_> {
 
     fn add_predictor(&mut self, layout: &PredictorLayout<'_>) -> Result<(), Cause> {
         let (model, predictor) = (self.model, layout.predictor);
-        let graph = model.graph(predictor);
+        let graph = model.graph_of(layout);
         let entrance = json!({"seldon-app": layout.service});
         for (index, pod) in layout.pods.iter().enumerate() {
             let has_executor =
@@ -189,8 +202,9 @@ impl Draft<'_> {
         let own = json!(component.map(|component| &component.metadata));
         let labels = [json!(predictor.labels), json!({"app": name, "version": predictor.name})];
         let scraping = json!({"prometheus.io/scrape": "true", "prometheus.io/path": "/prometheus"});
-        let annotations =
-            [json!(predictor.annotations), json!(self.model.spec.annotations), scraping];
+        let mut shared = self.model.spec.annotations.clone();
+        shared.retain(|key, _| annotation::reaches(key, &predictor.name));
+        let annotations = [json!(predictor.annotations), json!(shared), scraping];
         let metadata = json!({
             "labels": labels.into_iter().fold(map_at(&own, "/labels"), merged),
             "annotations": annotations.into_iter().fold(map_at(&own, "/annotations"), merged),

@@ -12,7 +12,6 @@ use crate::kinds::pods::{
     BINARY, RUN_FOLDER, literal_variable, runtime_variables, security_context,
 };
 use crate::kinds::resources::{Role, complete};
-use crate::kinds::store;
 use crate::plan::Cause;
 
 /// The user that Seldon ran its images as.
@@ -116,7 +115,6 @@ impl Place<'_> {
     }
 
     /// Installs a native server's packages ahead of it, in a twin that alone can use the store.
-    /// Without one, the server installs them itself.
     pub(super) fn add_install(&self, server: &Value, needs: &mut Needs) {
         let mounts = items(server, "/volumeMounts");
         if server["command"] != json!(NATIVE_COMMAND)
@@ -140,10 +138,7 @@ impl Place<'_> {
         ] {
             install[shared] = server[shared].clone();
         }
-        if let Some(volumes) = store::connect(&mut install, self.world) {
-            needs.volumes.extend(volumes);
-            needs.init_containers.push(install);
-        }
+        self.add_pinned(install, &server["image"], needs);
     }
 
     fn image_of(&self, server: &str, protocol: Protocol) -> Result<&str, Cause> {

@@ -9,12 +9,11 @@ use crate::json::{fill, merged, unique_by};
 use crate::key::{items, text};
 use crate::kinds::pods::{RUN_FOLDER, literal_variable, security_context};
 use crate::kinds::resources::{Role, complete};
-use crate::kinds::shortened;
+use crate::kinds::{shortened, store};
+use crate::pins;
 use crate::plan::{Cause, World};
 
 pub(super) const MODELS: &str = "/mnt/models";
-/// Longer than the executor beside it keeps taking calls after SIGTERM.
-const STOP_DELAY_SECONDS: u64 = 10;
 
 /// One unit, and all that surrounds it.
 pub(super) struct Place<'a> {
@@ -62,18 +61,11 @@ impl Place<'_> {
             json!({"name": "seldon-podinfo", "downwardAPI": annotations}),
             needs,
         );
-        // The server refuses a delay that is longer than the pod's time to stop.
-        let grace = self.pod["terminationGracePeriodSeconds"].as_u64();
-        let delay = grace.map_or(STOP_DELAY_SECONDS, |grace| grace.min(STOP_DELAY_SECONDS));
         // There is no default liveness probe, which would kill a model that loads slowly.
         for (field, default) in [
             (
                 "readinessProbe",
                 json!({"tcpSocket": {"port": self.active_port()}, "periodSeconds": 1, "failureThreshold": 5}),
-            ),
-            (
-                "lifecycle",
-                json!((delay > 0).then(|| json!({"preStop": {"sleep": {"seconds": delay}}}))),
             ),
             ("terminationMessagePolicy", json!("FallbackToLogsOnError")),
         ] {
@@ -191,7 +183,36 @@ impl Place<'_> {
                 json!({"image": self.world.image, "command": command.collect::<Vec<_>>(), "args": ["--", uri.replace('$', "$$"), MODELS]})
             }
         };
-        needs.init_containers.push(merged(init, program));
+        let init = merged(init, program);
+        // Another's initializer reports nothing, and must not have the store's token.
+        match init.get("command") {
+            Some(_) => self.add_pinned(init, &Value::Null, needs),
+            None => needs.init_containers.push(init),
+        }
+    }
+
+    /// Adds an init container whose outcome every pod is to share, until the unit or its pod is
+    /// edited. `image` is that of the interpreter, if it installs for one.
+    pub(super) fn add_pinned(&self, mut init: Value, image: &Value, needs: &mut Needs) {
+        let parameters = self.unit.parameters.iter().map(|it| [&it.name, &it.value]);
+        let components = self.predictor.component_specs.iter();
+        let annotations: Vec<_> =
+            components.filter_map(|it| it.metadata.get("annotations")).collect();
+        let inputs = json!([
+            self.node.name,
+            self.node.model_uri,
+            parameters.collect::<Vec<_>>(),
+            self.pod,
+            [
+                json!(annotations),
+                json!(self.predictor.annotations),
+                json!(self.model.spec.annotations)
+            ],
+            image,
+        ]);
+        pins::mark(&mut init, &inputs);
+        needs.volumes.extend(store::connect(&mut init, self.world).into_iter().flatten());
+        needs.init_containers.push(init);
     }
 }
 

@@ -22,6 +22,7 @@ use tokio::time::timeout;
 
 use super::pack::Archive;
 use super::{Trouble, store_failed};
+use crate::cache::Key;
 use crate::unpack::download::causes;
 
 /// Includes the name's lookup. Dropped DNS packets cost this, and then the installer's 20 s.
@@ -84,6 +85,13 @@ impl Client {
             .connect_timeout(CONNECT_TIMEOUT)
             .build();
         Ok(Self { http: http.map_err(broken)?, url, token_file, key })
+    }
+
+    /// Moves on to an entry that also depends on `part`.
+    pub(super) fn narrow(&mut self, part: &str) {
+        let mut key = Key::default();
+        key.add(&self.key).add(part);
+        self.key = key.finish();
     }
 
     /// Fills `file` with the entry, if there is one, and returns it verified with its size.

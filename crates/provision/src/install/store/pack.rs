@@ -40,8 +40,7 @@ pub(super) fn pack(
     limit: u64,
     file: File,
 ) -> Result<Archive, Trouble> {
-    let writer = Measured { file, size: 0, hash: Sha256::new() };
-    let mut archive = tar::Builder::new(BufWriter::with_capacity(256 << 10, writer));
+    let mut archive = begin(file);
     let too_large = || {
         let limit = mebibytes(limit);
         Trouble::Pod(format!(
@@ -76,11 +75,29 @@ pub(super) fn pack(
             archive.append_data(&mut header, name, File::open(path)?)?;
         }
     }
+    Some(finish(archive)?).filter(|archive| archive.size <= limit).ok_or_else(too_large)
+}
+
+/// Packs a folder as it is.
+pub(super) fn pack_whole(folder: &Path, file: File) -> io::Result<Archive> {
+    let mut archive = begin(file);
+    archive.follow_symlinks(false);
+    archive.sparse(false);
+    for found in WalkDir::new(folder).min_depth(1) {
+        let path = found?.into_path();
+        archive.append_path_with_name(&path, path.strip_prefix(folder).unwrap_or(&path))?;
+    }
+    finish(archive)
+}
+
+fn begin(file: File) -> tar::Builder<BufWriter<Measured>> {
+    let writer = Measured { file, size: 0, hash: Sha256::new() };
+    tar::Builder::new(BufWriter::with_capacity(256 << 10, writer))
+}
+
+fn finish(archive: tar::Builder<BufWriter<Measured>>) -> io::Result<Archive> {
     let written = archive.into_inner()?.into_inner().map_err(io::IntoInnerError::into_error)?;
     let Measured { mut file, size, hash } = written;
-    if size > limit {
-        return Err(too_large());
-    }
     file.rewind()?;
     Ok(Archive { file, size, digest: hex::encode(hash.finalize()) })
 }

@@ -104,7 +104,12 @@ fn cause_in(object: &Value) -> (Option<Code>, bool) {
         *code < Code::ChildRejected
             && status["observedGeneration"] == object["metadata"]["generation"]
     });
-    (code, code.is_some() && condition("Stalled").is_some_and(|it| it["status"] == "True"))
+    // `Stalled` waits for minutes, and a caller does not. It is worth holding a call only for a
+    // service or a share of the quota, which come back without anyone's help.
+    let needs_someone = status["cause"]["clearsByItself"] == false
+        && !matches!(code, Some(Code::UpstreamUnavailable | Code::QuotaExceeded));
+    let is_stalled = condition("Stalled").is_some_and(|it| it["status"] == "True");
+    (code, code.is_some() && (is_stalled || needs_someone))
 }
 
 #[cfg(test)]
@@ -118,12 +123,17 @@ mod tests {
         for (observed, reason, stalled, expected) in [
             (2, "ImageNotFound", "True", (Some(Code::ImageNotFound), true)),
             (2, "ImagePullSlow", "False", (Some(Code::ImagePullSlow), false)),
+            (2, "ConfigMissing", "False", (Some(Code::ConfigMissing), true)),
+            (2, "UpstreamUnavailable", "False", (Some(Code::UpstreamUnavailable), false)),
+            (2, "UpstreamUnavailable", "True", (Some(Code::UpstreamUnavailable), true)),
             (1, "ImageNotFound", "True", (None, false)),
             (2, "InvalidSpec", "True", (None, false)),
             (2, "Progressing", "False", (None, false)),
         ] {
             let conditions = json!([{"type": "Ready", "reason": reason}, {"type": "Stalled", "status": stalled}]);
-            let status = json!({"observedGeneration": observed, "conditions": conditions});
+            let cause = json!({"clearsByItself": reason == "ImagePullSlow"});
+            let status =
+                json!({"observedGeneration": observed, "conditions": conditions, "cause": cause});
             assert_eq!(
                 cause_in(&json!({"metadata": {"generation": 2}, "status": status})),
                 expected

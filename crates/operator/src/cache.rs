@@ -176,6 +176,13 @@ impl Cache {
     }
 
     fn replace(&mut self, key: &Key, object: Option<Value>) -> Vec<Key> {
+        // A quota's status changes with every pod, and only its spec matters to a plan.
+        if key.resource == Resource::QUOTA
+            && let Some((former, object)) = self.get(key).zip(object.as_ref())
+            && former.object["spec"] == object["spec"]
+        {
+            return Vec::new();
+        }
         let scaled = self.aim(key, object.as_ref());
         let former_owner = self.entries.remove(key).and_then(|entry| entry.owner);
         former_owner.iter().for_each(|owner| self.owned.remove(owner, key));
@@ -284,6 +291,21 @@ mod tests {
         assert_eq!(cache.observe(&key, deployment(6), true), [Resource::FUNCTION.key("ns", "f")]);
         cache.wrote(&key, &deployment(5));
         assert!(cache.get(&key).is_none());
+    }
+
+    #[test]
+    fn only_the_spec_of_a_quota_wakes_its_readers() {
+        let (mut cache, function) = (Cache::default(), Resource::FUNCTION.key("ns", "f"));
+        cache.subscribe(&function, vec![Resource::QUOTA.key("ns", "")]);
+        let versions = [(1, "2", false), (2, "2", false), (3, "4", false), (4, "4", true)];
+        let woken = versions.map(|(version, pods, is_deleted)| {
+            let quota = json!({
+                "metadata": {"resourceVersion": version.to_string()},
+                "spec": {"hard": {"pods": pods}}, "status": {"used": {"pods": version}},
+            });
+            cache.observe(&Resource::QUOTA.key("ns", "team"), quota, is_deleted).len()
+        });
+        assert_eq!(woken, [1, 0, 1, 1]);
     }
 
     #[test]

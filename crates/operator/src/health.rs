@@ -74,10 +74,8 @@ pub(crate) fn awaited(deployment: &Value) -> Option<String> {
 
 async fn explain(context: &Context, deployment: &Value) -> Result<Option<Cause>, Cause> {
     let key = Resource::DEPLOYMENT.key_of(deployment);
-    let labels = deployment["spec"]["selector"]["matchLabels"].as_object().into_iter().flatten();
-    let selector: Vec<_> =
-        labels.map(|(name, value)| format!("{name}={}", text(value, ""))).collect();
-    let selector = ("labelSelector", &*selector.join(","));
+    let selector = crate::scale::selector(deployment).unwrap_or_default();
+    let selector = ("labelSelector", selector.as_str());
     let sets = context.server.list(Resource::REPLICA_SET, &key.namespace, selector).await;
     let sets = sets.map_err(|error| error.cause())?;
     let report = diagnose_with_pods(context, &key, deployment, sets).await?;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::apply::{Applier, Setback, is_ending};
 use crate::context::Context;
-use crate::fields::{release, reowning};
+use crate::fields::{release, without_function_owner};
 use crate::health::{WHILE_PROGRESSING, WHILE_STALLED};
 use crate::json::fill;
 use crate::key::{Key, Resource};
@@ -41,6 +41,10 @@ pub(crate) async fn reconcile(
     }
 
     let plan = plan(context, settings, key, &scale::in_effect(&parent)).await;
+    if plan.deletes_parent {
+        context.delete(key, &parent).await?;
+        return Ok(Next::After(Duration::ZERO));
+    }
     let mut applier = Applier::new(context, key, &parent);
     let enacted = async {
         applier.carry_out(&plan).await?;
@@ -54,7 +58,7 @@ pub(crate) async fn reconcile(
             },
         };
         applier.prune(&plan, health == Health::Ready).await?;
-        amend_parent(context, key, &parent, &plan).await?;
+        amend_parent(context, key, &parent).await?;
         Ok::<_, Setback>(health)
     };
     let (next, is_applied, health) = match enacted.await {
@@ -80,7 +84,8 @@ pub(crate) async fn reconcile(
     description.fields[scale::STATED] = scale::stated(&parent);
     fill(&mut description.fields, Value::Object(plan.status));
     let Plan { warnings, conditions, .. } = plan;
-    let outcome = Outcome { health, stall, description, conditions, warnings, records: applier.records };
+    let outcome =
+        Outcome { health, stall, description, conditions, warnings, records: applier.records };
     report(context, key, &parent, outcome).await?;
     Ok(next)
 }
@@ -225,19 +230,12 @@ async fn read(context: &Context, key: &Key) -> Result<Vec<Value>, Cause> {
     Ok(live.map(|live| live.object).into_iter().collect())
 }
 
-/// Drops Kubeless's finalizer from the object itself, and gives it the owner that its plan names.
-async fn amend_parent(
-    context: &Context,
-    key: &Key,
-    parent: &Value,
-    plan: &Plan,
-) -> Result<(), ApiError> {
+/// Drops Kubeless's finalizer from the object itself, and a trigger's owner.
+async fn amend_parent(context: &Context, key: &Key, parent: &Value) -> Result<(), ApiError> {
     let parent = context.amend(key, parent.clone(), release).await?;
     let has_autoscaler = context.cache().is_autoscaled(key);
     let parent = context.amend(key, parent, |it| scale::repair(it, has_autoscaler)).await?;
-    let Some(owner) = &plan.owner else { return Ok(()) };
-    let wanted = context.cache().get(owner).map(|live| live.object);
-    context.amend(key, parent, |parent| reowning(parent, owner, wanted.as_ref())).await.map(drop)
+    context.amend(key, parent, without_function_owner).await.map(drop)
 }
 
 async fn report(
@@ -252,7 +250,10 @@ async fn report(
     let is_unchanged = |field: &str| status[field] == earlier[field];
     let mut fields =
         status.as_object().into_iter().flat_map(|status| status.keys().map(String::as_str));
-    if fields.all(is_unchanged) && ["warnings", "asleep", "cause", scale::STATED, "evidence"].into_iter().all(is_unchanged)
+    if fields.all(is_unchanged)
+        && ["warnings", "asleep", kinds::trigger::BOUND, "cause", scale::STATED, "evidence"]
+            .into_iter()
+            .all(is_unchanged)
     {
         return Ok(());
     }

@@ -11,6 +11,12 @@ pub(crate) struct State {
     #[serde(rename = "state")]
     pub(crate) phase: Phase,
     pub(crate) cause: Option<Cause>,
+    /// Waiting cannot help.
+    #[serde(skip)]
+    pub(crate) is_final: bool,
+    /// Waiting cannot help, or has not helped for as long as the object allows.
+    #[serde(skip)]
+    pub(crate) is_stalled: bool,
     pub(crate) url: Option<String>,
     pub(crate) warnings: Vec<String>,
 }
@@ -22,7 +28,7 @@ pub(crate) enum Phase {
     #[default]
     Pending,
     Progressing,
-    /// It will not become ready by itself.
+    /// It will not become ready until something else changes.
     Stuck,
     Ready,
 }
@@ -45,9 +51,13 @@ impl State {
             found.unwrap_or(&Value::Null)
         };
         let ready = condition("Ready");
+        let is_stalled = condition("Stalled")["status"] == "True";
+        let is_lasting = is_stalled || status["cause"]["clearsByItself"] == false;
+        let degraded = Some(condition("Degraded")).filter(|it| it["status"] == "True");
+        let warnings = items(&status["warnings"]).iter().chain(degraded.map(|it| &it["message"]));
         let phase = if ready["status"] == "True" {
             Phase::Ready
-        } else if condition("Stalled")["status"] == "True" {
+        } else if is_lasting && ready["reason"] != "Progressing" {
             Phase::Stuck
         } else {
             Phase::Progressing
@@ -61,8 +71,10 @@ impl State {
         Self {
             phase,
             cause: code.map(|code| Cause { code, message: message.to_owned(), fix }),
+            is_final: is_stalled && status["cause"].is_null(),
+            is_stalled,
             url: text(&status["url"]),
-            warnings: items(&status["warnings"]).iter().filter_map(text).collect(),
+            warnings: warnings.filter_map(text).collect(),
         }
     }
 

@@ -74,6 +74,7 @@ fn state(report: &Report) -> State {
         None => finding.summary.clone(),
     };
     State {
+        is_final: finding.is_certain(),
         phase: if lasting.is_some() { Phase::Stuck } else { Phase::Progressing },
         cause: Some(Cause {
             code: finding.code.to_string(),

@@ -10,4 +10,7 @@ mod mirror;
 mod mirror_alone;
 mod operator;
 mod rollouts;
+mod soak;
+mod tools;
+mod upgrade;
 mod why;

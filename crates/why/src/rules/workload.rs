@@ -7,7 +7,7 @@ use candor_api::Code;
 use super::{REACTION, cause_unknown, condition_line, pod, refusal, unexplained};
 use crate::inquiry::Inquiry;
 use crate::json::Json;
-use crate::object::Object;
+use crate::object::{Object, Subject};
 use crate::report::{Finding, Report};
 
 const REVISION: &str = "deployment.kubernetes.io/revision";
@@ -17,7 +17,7 @@ pub(super) fn deployment<'a>(ask: &Inquiry<'a>, deployment: &'a Object) -> Repor
     ask.need_labelled("Pod", deployment.namespace(), deployment.at("spec.selector.matchLabels"));
     let wanted = deployment.number("spec.replicas").unwrap_or(1);
     if wanted == 0 {
-        return Report::asleep();
+        return next_start(ask, deployment).unwrap_or_else(Report::asleep);
     }
     if let Some(report) = unobserved(ask, deployment) {
         return report;
@@ -45,8 +45,11 @@ pub(super) fn deployment<'a>(ask: &Inquiry<'a>, deployment: &'a Object) -> Repor
     let updated = deployment.count("status.updatedReplicas");
     let available = deployment.count("status.availableReplicas");
     let is_current = updated >= wanted && deployment.count("status.replicas") <= updated;
-    if !report.is_well() || (available >= wanted && (is_current || deployment.is("spec.paused"))) {
+    if !report.is_well() {
         return report;
+    }
+    if available >= wanted && (is_current || deployment.is("spec.paused")) {
+        return next_start(ask, deployment).unwrap_or(report);
     }
     if deployment.is("spec.paused") {
         let fix = format!("kubectl rollout resume {}", deployment.id.arguments());
@@ -62,6 +65,13 @@ pub(super) fn deployment<'a>(ask: &Inquiry<'a>, deployment: &'a Object) -> Repor
             "{deployment}: {updated} of {wanted} replicas are updated, and {available} available"
         )),
     }
+}
+
+/// What a workload that scales on demand will lack when a call next needs a pod.
+fn next_start(ask: &Inquiry, deployment: &Object) -> Option<Report> {
+    deployment.labels().get(candor_api::scaling::LABEL)?;
+    let lacking = pod::lacking(ask, deployment.namespace(), deployment.at("spec.template.spec"));
+    (!lacking.is_empty()).then(|| lacking.into_iter().collect::<Report>().merged())
 }
 
 pub(super) fn replica_set<'a>(ask: &Inquiry<'a>, set: &'a Object) -> Report {
@@ -170,7 +180,8 @@ fn replicas<'a>(ask: &Inquiry<'a>, owner: &Object, pods: &[&'a Object], wanted: 
         return report;
     }
     if let Some(refused) = creation_refused(ask, owner) {
-        return Report::from(refused).and(report);
+        let is_freeing = refused.code == Code::QuotaExceeded && has_leaving_pod(ask, owner);
+        return Report::from(refused.transient_if(is_freeing)).and(report);
     }
     // A node that turns pods away leaves them Failed, and they are replaced without end.
     let failed = pods.iter().filter(|pod| pod.text("status.phase") == "Failed");
@@ -184,6 +195,15 @@ fn replicas<'a>(ask: &Inquiry<'a>, owner: &Object, pods: &[&'a Object], wanted: 
             unexplained(ask, owner, waited, "some of its pods do not exist yet")
         }
     }
+}
+
+/// Whether a pod of this or an earlier revision is on its way out, and still counts in a quota.
+fn has_leaving_pod(ask: &Inquiry, set: &Object) -> bool {
+    let owner = set.items("metadata.ownerReferences").first();
+    let owner = owner.and_then(|it| ask.lookup(&Subject::referred(it, set.namespace())).found());
+    let sets = owner.map(|owner| ask.evidence.children(owner)).unwrap_or_default();
+    let mut pods = sets.into_iter().chain([set]).flat_map(|set| ask.evidence.children(set));
+    pods.any(|pod| pod.is_deleted() && !pod.has_ended())
 }
 
 /// Examines one pod out of each group that shows the same symptoms.

@@ -27,6 +27,9 @@ fn each_code_is_found_in_real_evidence() {
     let found: Vec<_> = reports.iter().filter_map(|it| Some(it.findings.first()?.code)).collect();
     // Only the operator gives these, and its own tests provoke them.
     let ours = Code::ALL.iter().filter(|code| code.layer() != Code::InvalidSpec.layer());
+    // Only Candor's own containers give these, which the cluster tests provoke.
+    let ours =
+        ours.filter(|code| !matches!(code, Code::ContentChanged | Code::UpstreamUnavailable));
     let untested: Vec<_> = ours.filter(|code| !found.contains(code)).collect();
     assert!(untested.is_empty(), "{untested:?}");
 }

@@ -116,14 +116,14 @@ fn sklearn(name: &str, uri: &str, secret: &str) -> Value {
     })
 }
 
-/// Waits for the state `Failed`, with this code and the words in its description.
+/// Waits for a lasting cause, with this code and the words in its description.
 #[track_caller]
 fn fails(ns: &Namespace, name: &str, code: &str, words: &[&str]) {
     ns.wait_for(&format!("sdep/{name}"), &format!("to fail with {code} and {words:?}"), |model| {
         let status = &model["status"];
         let description = status["description"].as_str().unwrap_or_default();
         let mut conditions = status["conditions"].as_array().into_iter().flatten();
-        status["state"] == "Failed"
+        (status["state"] == "Failed" || status["cause"]["clearsByItself"] == false)
             && conditions.any(|it| it["type"] == "Ready" && it["reason"] == code)
             && words.iter().all(|word| description.contains(word))
     });
@@ -179,7 +179,7 @@ fn a_new_model_project_is_deployed_called_changed_and_deleted() {
     );
     candor(&ns, "deploy scores").ok();
     let second = files();
-    assert!(second != first && second.lines().count() == 1, "{first} became {second}");
+    assert!(second.contains(&first) && second.lines().count() == 2, "{first} became {second}");
     eventually("the new code to answer", || match score() {
         data if data["ndarray"] == json!([[1.5]]) => Ok(()),
         data => Err(data.to_string()),
@@ -189,5 +189,5 @@ fn a_new_model_project_is_deployed_called_changed_and_deleted() {
     candor(&ns, "call sdep/scores").fails(2, &["needs data"]);
 
     candor(&ns, "delete sdep/scores").ok();
-    ns.wait_until_gone(&second);
+    second.lines().for_each(|files| ns.wait_until_gone(files));
 }

@@ -9,13 +9,17 @@ use crate::status::{Description, Health};
 const OTHER_CONDITIONS: [&str; 3] =
     ["KedaReady", "istioVirtualServicesReady", "AmbassadorMappingsReady"];
 
-pub(crate) fn describe(health: &Health, is_applied: bool, children: &[Value]) -> Description {
+pub(crate) fn describe(
+    health: &Health,
+    is_stalled: bool,
+    is_applied: bool,
+    children: &[Value],
+) -> Description {
+    let unready = if is_stalled { "Failed" } else { "Creating" };
     let (state, description) = match health {
         Health::Ready => ("Available", None),
-        Health::Progressing(awaited) => ("Creating", Some(awaited)),
-        Health::Failing(cause) => {
-            (if cause.clears_by_itself { "Creating" } else { "Failed" }, Some(&cause.message))
-        }
+        Health::Progressing(awaited) => (unready, Some(awaited)),
+        Health::Failing(cause) => (unready, Some(&cause.message)),
     };
     let of_kind =
         |resource: Resource| children.iter().filter(move |child| child["kind"] == resource.kind);
@@ -35,6 +39,7 @@ pub(crate) fn describe(health: &Health, is_applied: bool, children: &[Value]) ->
         }),
         "serviceStatus": by_name(Resource::SERVICE, endpoints),
         "replicas": count(first, "replicas"),
+        "selector": crate::scale::selector(first),
         "readyReplicas": count(first, "readyReplicas"),
     });
     let mut conditions = vec![("DeploymentsReady", *health == Health::Ready)];

@@ -50,6 +50,34 @@ pub(super) fn before_start(
     (!findings.is_empty()).then(|| findings.into_iter().collect())
 }
 
+/// The Secrets, ConfigMaps and keys that a pod of this spec would need, and that are not there.
+pub(in crate::rules) fn lacking(ask: &Inquiry, namespace: &str, spec: &Value) -> Vec<Finding> {
+    let containers = spec.items("initContainers").iter().chain(spec.items("containers"));
+    let variables = containers.flat_map(|container| {
+        container.items("env").iter().map(|it| it.at("valueFrom")).chain(container.items("envFrom"))
+    });
+    let files = spec.items("volumes").iter();
+    let files = files.flat_map(|it| std::iter::once(it).chain(it.items("projected.sources")));
+    let lacks = |source: &Value| {
+        let (field, reference) = source
+            .as_object()?
+            .iter()
+            .find(|(field, _)| field.starts_with("secret") || field.starts_with("configMap"))?;
+        let kind = if field.starts_with("secret") { "Secret" } else { "ConfigMap" };
+        let name = reference["name"].as_str().or(reference["secretName"].as_str())?;
+        let id = Some(Subject::new(kind, namespace, name)).filter(|_| !reference.is("optional"))?;
+        let named = reference.items("items").iter().chain([reference]);
+        let mut keys = named.filter_map(|it| it["key"].as_str());
+        let said = "its next pod needs it, so it cannot wake or grow";
+        match ask.lookup(&id) {
+            Lookup::Found(_) => keys.find_map(|key| missing(ask, &id, Some(key), said)),
+            Lookup::Absent => missing(ask, &id, None, said),
+            Lookup::Unknown => None,
+        }
+    };
+    variables.chain(files).filter_map(lacks).collect()
+}
+
 fn memory_too_small(container: &Container) -> Option<Finding> {
     let limit = container.spec.text("resources.limits.memory");
     let bytes = limit.parse::<Quantity>().ok().filter(|it| it.millis() > 0)?.units();

@@ -58,14 +58,13 @@ impl<'a> Container<'a> {
     pub(super) fn reads_config(&self) -> bool {
         let is_reference =
             |it: &Value| it.has("valueFrom.secretKeyRef") || it.has("valueFrom.configMapKeyRef");
-        // Kubernetes mounts the account's token, and a function's code is immutable.
+        // Kubernetes mounts the account's token, and Candor's own volumes go with the revision.
         let is_fixed = |volume: &Value| {
             let name = volume.text("name");
             volume["emptyDir"].is_object()
                 || volume["downwardAPI"].is_object()
                 || name.starts_with("kube-api-access-")
-                || name == "candor-source"
-                || name == candor_api::calls::STATUS_VOLUME
+                || name.starts_with("candor-")
         };
         let is_mounted = |volume: &&Value| {
             self.spec.items("volumeMounts").iter().any(|mount| mount["name"] == volume["name"])

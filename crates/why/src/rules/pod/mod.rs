@@ -11,6 +11,7 @@ mod schedule;
 
 use candor_api::Code;
 
+pub(super) use self::config::lacking;
 pub(super) use self::container::Container;
 pub(super) use self::schedule::requirements;
 use super::{cause_unknown, condition_line, log_line, unexplained, volume};

@@ -1,0 +1,2 @@
+def main(_event: object, _context: object) -> str:
+    return "Hello, world!"

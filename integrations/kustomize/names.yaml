@@ -1,0 +1,102 @@
+# The fields of Candor's kinds that name other objects, and those that name Candor's kinds.
+nameReference:
+  - kind: ConfigMap
+    fieldSpecs:
+      - {kind: Function, path: spec/deployment/spec/template/spec/containers/env/valueFrom/configMapKeyRef/name}
+      - {kind: Function, path: spec/deployment/spec/template/spec/containers/envFrom/configMapRef/name}
+      - {kind: Function, path: spec/deployment/spec/template/spec/initContainers/env/valueFrom/configMapKeyRef/name}
+      - {kind: Function, path: spec/deployment/spec/template/spec/initContainers/envFrom/configMapRef/name}
+      - {kind: Function, path: spec/deployment/spec/template/spec/volumes/configMap/name}
+      - {kind: Function, path: spec/deployment/spec/template/spec/volumes/projected/sources/configMap/name}
+      - {kind: SeldonDeployment, path: spec/predictors/componentSpecs/spec/containers/env/valueFrom/configMapKeyRef/name}
+      - {kind: SeldonDeployment, path: spec/predictors/componentSpecs/spec/containers/envFrom/configMapRef/name}
+      - {kind: SeldonDeployment, path: spec/predictors/componentSpecs/spec/initContainers/env/valueFrom/configMapKeyRef/name}
+      - {kind: SeldonDeployment, path: spec/predictors/componentSpecs/spec/initContainers/envFrom/configMapRef/name}
+      - {kind: SeldonDeployment, path: spec/predictors/componentSpecs/spec/volumes/configMap/name}
+      - {kind: SeldonDeployment, path: spec/predictors/componentSpecs/spec/volumes/projected/sources/configMap/name}
+      - {kind: DeploymentConfig, path: spec/template/spec/containers/env/valueFrom/configMapKeyRef/name}
+      - {kind: DeploymentConfig, path: spec/template/spec/containers/envFrom/configMapRef/name}
+      - {kind: DeploymentConfig, path: spec/template/spec/initContainers/env/valueFrom/configMapKeyRef/name}
+      - {kind: DeploymentConfig, path: spec/template/spec/initContainers/envFrom/configMapRef/name}
+      - {kind: DeploymentConfig, path: spec/template/spec/volumes/configMap/name}
+      - {kind: DeploymentConfig, path: spec/template/spec/volumes/projected/sources/configMap/name}
+      - {kind: DeploymentConfig, path: spec/strategy/rollingParams/pre/execNewPod/env/valueFrom/configMapKeyRef/name}
+      - {kind: DeploymentConfig, path: spec/strategy/rollingParams/post/execNewPod/env/valueFrom/configMapKeyRef/name}
+      - {kind: DeploymentConfig, path: spec/strategy/recreateParams/pre/execNewPod/env/valueFrom/configMapKeyRef/name}
+      - {kind: DeploymentConfig, path: spec/strategy/recreateParams/mid/execNewPod/env/valueFrom/configMapKeyRef/name}
+      - {kind: DeploymentConfig, path: spec/strategy/recreateParams/post/execNewPod/env/valueFrom/configMapKeyRef/name}
+      - {kind: DeploymentConfig, path: spec/strategy/customParams/environment/valueFrom/configMapKeyRef/name}
+      - {kind: SeldonDeployment, path: spec/predictors/svcOrchSpec/env/valueFrom/configMapKeyRef/name}
+  - kind: Secret
+    fieldSpecs:
+      - {kind: Function, path: spec/deployment/spec/template/spec/containers/env/valueFrom/secretKeyRef/name}
+      - {kind: Function, path: spec/deployment/spec/template/spec/containers/envFrom/secretRef/name}
+      - {kind: Function, path: spec/deployment/spec/template/spec/initContainers/env/valueFrom/secretKeyRef/name}
+      - {kind: Function, path: spec/deployment/spec/template/spec/initContainers/envFrom/secretRef/name}
+      - {kind: Function, path: spec/deployment/spec/template/spec/volumes/secret/secretName}
+      - {kind: Function, path: spec/deployment/spec/template/spec/volumes/projected/sources/secret/name}
+      - {kind: Function, path: spec/deployment/spec/template/spec/imagePullSecrets/name}
+      - {kind: SeldonDeployment, path: spec/predictors/componentSpecs/spec/containers/env/valueFrom/secretKeyRef/name}
+      - {kind: SeldonDeployment, path: spec/predictors/componentSpecs/spec/containers/envFrom/secretRef/name}
+      - {kind: SeldonDeployment, path: spec/predictors/componentSpecs/spec/initContainers/env/valueFrom/secretKeyRef/name}
+      - {kind: SeldonDeployment, path: spec/predictors/componentSpecs/spec/initContainers/envFrom/secretRef/name}
+      - {kind: SeldonDeployment, path: spec/predictors/componentSpecs/spec/volumes/secret/secretName}
+      - {kind: SeldonDeployment, path: spec/predictors/componentSpecs/spec/volumes/projected/sources/secret/name}
+      - {kind: SeldonDeployment, path: spec/predictors/componentSpecs/spec/imagePullSecrets/name}
+      - {kind: DeploymentConfig, path: spec/template/spec/containers/env/valueFrom/secretKeyRef/name}
+      - {kind: DeploymentConfig, path: spec/template/spec/containers/envFrom/secretRef/name}
+      - {kind: DeploymentConfig, path: spec/template/spec/initContainers/env/valueFrom/secretKeyRef/name}
+      - {kind: DeploymentConfig, path: spec/template/spec/initContainers/envFrom/secretRef/name}
+      - {kind: DeploymentConfig, path: spec/template/spec/volumes/secret/secretName}
+      - {kind: DeploymentConfig, path: spec/template/spec/volumes/projected/sources/secret/name}
+      - {kind: DeploymentConfig, path: spec/template/spec/imagePullSecrets/name}
+      - {kind: DeploymentConfig, path: spec/strategy/rollingParams/pre/execNewPod/env/valueFrom/secretKeyRef/name}
+      - {kind: DeploymentConfig, path: spec/strategy/rollingParams/post/execNewPod/env/valueFrom/secretKeyRef/name}
+      - {kind: DeploymentConfig, path: spec/strategy/recreateParams/pre/execNewPod/env/valueFrom/secretKeyRef/name}
+      - {kind: DeploymentConfig, path: spec/strategy/recreateParams/mid/execNewPod/env/valueFrom/secretKeyRef/name}
+      - {kind: DeploymentConfig, path: spec/strategy/recreateParams/post/execNewPod/env/valueFrom/secretKeyRef/name}
+      - {kind: DeploymentConfig, path: spec/strategy/customParams/environment/valueFrom/secretKeyRef/name}
+      - {kind: SeldonDeployment, path: spec/predictors/svcOrchSpec/env/valueFrom/secretKeyRef/name}
+      - {kind: SeldonDeployment, path: spec/predictors/graph/envSecretRefName}
+      - {kind: SeldonDeployment, path: spec/predictors/graph/children/envSecretRefName}
+      - {kind: SeldonDeployment, path: spec/predictors/graph/children/children/envSecretRefName}
+      - {kind: SeldonDeployment, path: spec/predictors/graph/children/children/children/envSecretRefName}
+      - {kind: SeldonDeployment, path: spec/predictors/graph/children/children/children/children/envSecretRefName}
+      - {kind: HTTPTrigger, path: spec/basic-auth-secret}
+      - {kind: HTTPTrigger, path: spec/tls-secret}
+      - {kind: NATSTrigger, path: spec/credentials-secret}
+  - kind: ServiceAccount
+    fieldSpecs:
+      - {kind: Function, path: spec/deployment/spec/template/spec/serviceAccountName}
+      - {kind: SeldonDeployment, path: spec/predictors/componentSpecs/spec/serviceAccountName}
+      - {kind: DeploymentConfig, path: spec/template/spec/serviceAccountName}
+      - {kind: SeldonDeployment, path: spec/predictors/graph/serviceAccountName}
+      - {kind: SeldonDeployment, path: spec/predictors/graph/children/serviceAccountName}
+      - {kind: SeldonDeployment, path: spec/predictors/graph/children/children/serviceAccountName}
+      - {kind: SeldonDeployment, path: spec/predictors/graph/children/children/children/serviceAccountName}
+      - {kind: SeldonDeployment, path: spec/predictors/graph/children/children/children/children/serviceAccountName}
+  - kind: PersistentVolumeClaim
+    fieldSpecs:
+      - {kind: Function, path: spec/deployment/spec/template/spec/volumes/persistentVolumeClaim/claimName}
+      - {kind: SeldonDeployment, path: spec/predictors/componentSpecs/spec/volumes/persistentVolumeClaim/claimName}
+      - {kind: DeploymentConfig, path: spec/template/spec/volumes/persistentVolumeClaim/claimName}
+  - kind: PriorityClass
+    fieldSpecs:
+      - {kind: Function, path: spec/deployment/spec/template/spec/priorityClassName}
+      - {kind: SeldonDeployment, path: spec/predictors/componentSpecs/spec/priorityClassName}
+      - {kind: DeploymentConfig, path: spec/template/spec/priorityClassName}
+  - kind: Function
+    fieldSpecs:
+      - {kind: HTTPTrigger, path: spec/function-name}
+      - {kind: CronJobTrigger, path: spec/function-name}
+      - {kind: HorizontalPodAutoscaler, path: spec/scaleTargetRef/name}
+      - {kind: Ingress, path: spec/rules/http/paths/backend/service/name}
+      - {kind: Ingress, path: spec/defaultBackend/service/name}
+  - kind: SeldonDeployment
+    fieldSpecs:
+      - {kind: HorizontalPodAutoscaler, path: spec/scaleTargetRef/name}
+      - {kind: Ingress, path: spec/rules/http/paths/backend/service/name}
+      - {kind: Ingress, path: spec/defaultBackend/service/name}
+  - kind: DeploymentConfig
+    fieldSpecs:
+      - {kind: HorizontalPodAutoscaler, path: spec/scaleTargetRef/name}

@@ -9,12 +9,12 @@ use std::io;
 use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use candor_api::scaling::Routes;
 use futures::FutureExt;
-use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::header::{CONNECTION, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, StatusCode};
 use http_body_util::Full;
 use hyper::body::Incoming;
@@ -22,7 +22,7 @@ use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use self::escape::Escaper;
 use self::socket::Socket;
@@ -42,12 +42,20 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const BACKLOG: u32 = 4096;
 /// The calls that one HTTP/2 connection may have under way.
 const STREAMS: u32 = 1024;
+/// An HTTP/2 connection lasts this long, so that a caller who is sent back to us does not spin.
+const LEAST_AGE: Duration = Duration::from_secs(1);
+
+/// Marks a request whose connection had passed its responder's `CONNECTION_AGE`.
+#[derive(Clone, Copy)]
+pub(crate) struct Aged;
 
 pub(crate) trait Responder: Send + Sync + 'static {
     /// Whether a connection may open with HTTP/2, as those of gRPC do.
     const SPEAKS_HTTP2: bool = false;
     /// By which to tell calls from probes.
     const ROUTES: Routes = Routes::Function;
+    /// When a caller is asked to connect anew. An answer with `Connection: close` asks sooner.
+    const CONNECTION_AGE: Option<Duration> = None;
 
     /// `peer` is the caller's IP address.
     fn respond(&self, request: Request, peer: &str) -> impl Future<Output = Response> + Send;
@@ -83,7 +91,12 @@ pub(crate) async fn serve(
         match accepted {
             Ok((stream, address)) => {
                 let peer = address.ip().to_canonical().to_string();
-                let caller = Caller { peer: peer.into(), outbox: Arc::default(), log: log.clone() };
+                let caller = Caller {
+                    peer: peer.into(),
+                    opened: Instant::now(),
+                    outbox: Arc::default(),
+                    log: log.clone(),
+                };
                 tokio::spawn(converse(stream, caller, Arc::clone(&responder), draining.clone()));
             }
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
@@ -101,28 +114,38 @@ pub(crate) async fn serve(
 #[derive(Clone)]
 struct Caller {
     peer: Arc<str>,
+    opened: Instant,
     outbox: Arc<Outbox>,
     log: Log,
 }
 
 impl Caller {
-    async fn answer(&self, request: Request, responder: &impl Responder) -> Response {
-        self.outbox.track(responder.respond(request, &self.peer).await)
+    /// An idle HTTP/1 connection is never closed for its age, since a call might be on its way.
+    async fn answer<R: Responder>(&self, mut request: Request, responder: &R) -> Response {
+        let is_aged = || R::CONNECTION_AGE.is_some_and(|age| self.opened.elapsed() > age);
+        if is_aged() {
+            request.extensions_mut().insert(Aged);
+        }
+        let mut response = responder.respond(request, &self.peer).await;
+        if is_aged() {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        self.outbox.track(response)
     }
 
-    /// Runs a connection to its end, and has it `close` after its current requests once we drain.
+    /// Runs a connection to its end, and has it `close` after its current requests once it is `due`.
     async fn drive<C: Future>(
         &self,
         mut connection: Pin<&mut C>,
         close: fn(Pin<&mut C>),
-        draining: &mut watch::Receiver<()>,
+        due: impl Future,
     ) {
         // An error here is the caller's: it hung up, or hyper has told it what was malformed.
         let served = async {
             tokio::select! {
                 biased;
                 _ = connection.as_mut() => return,
-                _ = draining.changed() => close(connection.as_mut()),
+                _ = due => close(connection.as_mut()),
             }
             connection.await;
         };
@@ -168,18 +191,29 @@ async fn converse<R: Responder>(
             .header_read_timeout(IDLE_LIMIT)
             .serve_connection(TokioIo::new(socket), service)
     );
-    caller.drive(connection, http1::Connection::graceful_shutdown, &mut draining).await;
+    caller.drive(connection, http1::Connection::graceful_shutdown, draining.changed()).await;
 }
 
-async fn converse_in_http2(
+async fn converse_in_http2<R: Responder>(
     stream: TcpStream,
     caller: Caller,
-    responder: Arc<impl Responder>,
+    responder: Arc<R>,
     mut draining: watch::Receiver<()>,
 ) {
+    let closing = Arc::new(Notify::new());
     let service = service_fn(|request| {
-        let (responder, caller) = (Arc::clone(&responder), caller.clone());
-        async move { Ok::<_, Infallible>(with_trailers(caller.answer(request, &*responder).await)) }
+        let (responder, caller, closing) =
+            (Arc::clone(&responder), caller.clone(), Arc::clone(&closing));
+        async move {
+            let mut response = caller.answer(request, &*responder).await;
+            // HTTP/2 has no such header, and says the same with GOAWAY.
+            if response.headers_mut().remove(CONNECTION).is_some_and(|it| it == "close")
+                && caller.opened.elapsed() > LEAST_AGE
+            {
+                closing.notify_one();
+            }
+            Ok::<_, Infallible>(with_trailers(response))
+        }
     });
     let socket = Socket::new(stream, &caller.outbox, None);
     let connection = pin!(
@@ -189,7 +223,14 @@ async fn converse_in_http2(
             .max_concurrent_streams(STREAMS)
             .serve_connection(TokioIo::new(socket), service)
     );
-    caller.drive(connection, http2::Connection::graceful_shutdown, &mut draining).await;
+    let due = async {
+        tokio::select! {
+            _ = draining.changed() => {}
+            () = closing.notified() => {}
+            () = tokio::time::sleep(R::CONNECTION_AGE.unwrap_or_default()), if R::CONNECTION_AGE.is_some() => {}
+        }
+    };
+    caller.drive(connection, http2::Connection::graceful_shutdown, due).await;
 }
 
 /// An answer of the front's own.

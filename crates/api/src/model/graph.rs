@@ -114,6 +114,9 @@ pub struct Share {
     pub percent: u8,
     /// Of its Service on a cluster.
     pub address: Address,
+    /// The Service leads to a unit, and not to an executor.
+    #[serde(default, rename = "noEngine", skip_serializing_if = "std::ops::Not::not")]
+    pub no_engine: bool,
 }
 
 impl Graph {

@@ -1,7 +1,7 @@
 //! The names and ports of a SeldonDeployment's children. They are Seldon's, since users' Ingresses,
 //! probes and dashboards rely on them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use md5::{Digest, Md5};
@@ -19,6 +19,8 @@ pub const GRPC_PORT: u16 = 5001;
 const FIRST_HTTP_PORT: u16 = 9000;
 const FIRST_GRPC_PORT: u16 = 9500;
 const FIRST_METRICS_PORT: u16 = 6000;
+/// A port that is further than this from the first was the user's choice.
+const COUNTED_PORTS: u16 = 64;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct PredictorLayout<'a> {
@@ -68,7 +70,15 @@ impl SeldonDeployment {
     pub fn graph(&self, predictor: &Predictor) -> Graph {
         let layouts = self.layout();
         let layout = layouts.iter().find(|layout| layout.predictor.name == predictor.name);
-        let addresses = layout.map(|layout| self.addresses(layout)).unwrap_or_default();
+        self.graph_at(predictor, &layout.map(|layout| self.addresses(layout)).unwrap_or_default())
+    }
+
+    /// The same, with the ports that `layout` has.
+    pub fn graph_of(&self, layout: &PredictorLayout<'_>) -> Graph {
+        self.graph_at(layout.predictor, &self.addresses(layout))
+    }
+
+    fn graph_at(&self, predictor: &Predictor, addresses: &BTreeMap<&str, Address>) -> Graph {
         let timeout = |key| self.spec.number(key).filter(|&milliseconds| milliseconds > 0);
         let longest = timeout(annotation::REST_TIMEOUT).max(timeout(annotation::GRPC_TIMEOUT));
         Graph {
@@ -77,17 +87,21 @@ impl SeldonDeployment {
             predictor: predictor.name.clone(),
             version: predictor.version().to_owned(),
             protocol: self.spec.protocol(),
-            grpc_only: self.spec.grpc_only(),
+            grpc_only: self.spec.grpc_only(predictor),
             rest_timeout_ms: timeout(annotation::REST_TIMEOUT),
             grpc_timeout_ms: timeout(annotation::GRPC_TIMEOUT),
             grpc_max_message_size: self.spec.number(annotation::GRPC_MESSAGE_SIZE),
-            root: node(&predictor.graph, predictor, &addresses, longest),
+            root: node(&predictor.graph, predictor, addresses, longest),
         }
     }
 
     /// The only live predictor takes every call, and a shadow without `traffic` sees them all.
     pub fn split(&self) -> Split {
-        let layouts = self.layout();
+        self.split_of(&self.layout())
+    }
+
+    /// The same, with the ports that `layouts` have.
+    pub fn split_of(&self, layouts: &[PredictorLayout<'_>]) -> Split {
         let (shadows, live): (Vec<_>, Vec<_>) =
             layouts.iter().partition(|layout| layout.predictor.shadow);
         let share = |layout: &PredictorLayout<'_>, takes_all: bool| {
@@ -97,6 +111,7 @@ impl SeldonDeployment {
                 predictor: layout.predictor.name.clone(),
                 percent: if takes_all { 100 } else { written },
                 address: Address { host: self.host(&layout.service), http_port, grpc_port },
+                no_engine: !layout.has_executor,
             }
         };
         Split {
@@ -125,7 +140,8 @@ impl SeldonDeployment {
         addresses
     }
 
-    fn host(&self, service: &str) -> String {
+    /// The name by which pods reach one of its Services.
+    pub fn host(&self, service: &str) -> String {
         format!("{service}.{}", self.home())
     }
 
@@ -158,6 +174,40 @@ fn node(
             .map(|child| node(child, predictor, addresses, timeout_ms))
             .collect(),
     }
+}
+
+impl PodLayout<'_> {
+    /// Takes over the HTTP, gRPC and metrics ports that `running` gives for each of its units.
+    ///
+    /// Ports count across predictors, so removing or moving one would otherwise restart the others.
+    pub fn keep_ports(&mut self, running: impl Fn(&str) -> Option<[u16; 3]>) {
+        let mut kept = self.containers.clone();
+        for container in kept.iter_mut().filter(|container| container.unit.is_some()) {
+            let Some(ports) = running(container.name) else { return };
+            let ContainerLayout { written, http_port, grpc_port, metrics_port, .. } = container;
+            let counted = [
+                ("http", FIRST_HTTP_PORT, http_port),
+                ("grpc", FIRST_GRPC_PORT, grpc_port),
+                ("metrics", FIRST_METRICS_PORT, metrics_port),
+            ];
+            for ((name, first, port), running) in counted.into_iter().zip(ports) {
+                let was_counted = (first..first + COUNTED_PORTS).contains(&running);
+                if was_counted && named_port(*written, name).is_none() {
+                    *port = running;
+                }
+            }
+        }
+        let units = kept.iter().filter(|container| container.unit.is_some());
+        let ports: Vec<_> = units.flat_map(|it| [it.http_port, it.grpc_port]).collect();
+        if BTreeSet::from_iter(&ports).len() == ports.len() {
+            self.containers = kept;
+        }
+    }
+}
+
+fn named_port(container: Option<&Value>, name: &str) -> Option<u16> {
+    let found = container?["ports"].as_array()?.iter().find(|it| it["name"] == name)?;
+    u16::try_from(found["containerPort"].as_u64()?).ok()
 }
 
 impl PredictorLayout<'_> {
@@ -270,10 +320,7 @@ impl<'a> Ports<'a> {
     ) -> ContainerLayout<'a> {
         let next = u16::try_from(self.offsets.len()).unwrap_or(u16::MAX);
         let offset = *self.offsets.entry(name).or_insert(next);
-        let named = |port: &str| {
-            let found = written?["ports"].as_array()?.iter().find(|it| it["name"] == port)?;
-            u16::try_from(found["containerPort"].as_u64()?).ok()
-        };
+        let named = |port| named_port(written, port);
         let metrics_port =
             named("metrics").unwrap_or(FIRST_METRICS_PORT.saturating_add(self.metrics_taken));
         if unit.is_some() && named("metrics").is_none() {

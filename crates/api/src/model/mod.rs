@@ -4,6 +4,7 @@ pub mod annotation;
 mod graph;
 mod layout;
 mod spec;
+pub mod stop;
 mod unit;
 mod uri;
 mod validate;

@@ -71,7 +71,11 @@ impl Client {
 
     async fn send(&self, request: Request<Full<Bytes>>) -> Result<Answer, Fault> {
         let turn = self.turn.fetch_add(1, Ordering::Relaxed) % CONNECTIONS;
-        let response = self.connections[turn].request(request).await;
+        let connection = &self.connections[turn];
+        let response = match connection.request(request.clone()).await {
+            Err(error) if was_turned_away(&error) => Box::pin(connection.request(request)).await,
+            response => response,
+        };
         let response = response
             .map_err(|error| Fault { is_unsent: error.is_connect(), ..self.broken(&error) })?;
         let (head, mut body) = response.into_parts();
@@ -106,6 +110,16 @@ impl Client {
         let message = format!("cannot call {} by gRPC: {cause}", self.authority);
         Fault::new(StatusCode::SERVICE_UNAVAILABLE, message)
     }
+}
+
+/// A server that ends a connection in good order says which calls it has not begun.
+fn was_turned_away(error: &(dyn Error + 'static)) -> bool {
+    let mut chain = std::iter::successors(Some(error), |error| (*error).source());
+    chain.find_map(|error| error.downcast_ref::<h2::Error>()).is_some_and(|error| {
+        let reason =
+            if error.is_go_away() { h2::Reason::NO_ERROR } else { h2::Reason::REFUSED_STREAM };
+        error.is_remote() && error.reason() == Some(reason)
+    })
 }
 
 impl Endpoint for Client {

@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
+use candor_api::model::stop::CONNECTION_AGE;
 use candor_api::model::{Node, Protocol};
 use http::{StatusCode, Version};
 
@@ -70,6 +72,7 @@ impl Loaded {
 
 impl Responder for Loaded {
     const SPEAKS_HTTP2: bool = true;
+    const CONNECTION_AGE: Option<Duration> = Some(CONNECTION_AGE);
 
     async fn respond(&self, request: Request, _peer: &str) -> Response {
         let is_http2 = request.version() == Version::HTTP_2;

@@ -39,7 +39,9 @@ pub(super) fn warn(spec: &SeldonDeploymentSpec, problems: &mut Vec<Problem>) {
         let hint = "callers are not authenticated: do that at your gateway";
         problems.push(no_effect(FieldPath::from("spec").key(key), hint));
     }
-    if spec.protocol() == Protocol::Tensorflow && spec.grpc_only() {
+    if spec.protocol() == Protocol::Tensorflow
+        && spec.predictors.iter().any(|it| spec.grpc_only(it))
+    {
         let problem = Problem::warning("spec.protocol", "Candor does not speak TensorFlow's gRPC");
         problems.push(problem.hint("call the model by REST, which its units must take too"));
     }

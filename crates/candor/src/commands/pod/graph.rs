@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use candor_api::Code;
+use candor_api::model::stop::GRACE_VARIABLE;
 use candor_api::model::{GRPC_PORT, HTTP_PORT};
 use candor_runtime::model::pod::Serving;
 use candor_runtime::pod::listen_everywhere;
@@ -23,12 +24,17 @@ pub(super) struct Ports {
     /// Seconds to go on accepting calls after SIGTERM
     #[arg(long, hide = true, default_value_t = 5)]
     linger: u64,
+
+    /// Seconds from SIGTERM until the pod is killed
+    #[arg(long, hide = true, env = GRACE_VARIABLE, default_value_t = 30)]
+    grace: u64,
 }
 
 impl Ports {
     pub(super) async fn execute(self, signals: &mut Signals) -> Result<(), Fault> {
         let graph = from_variable("CANDOR_GRAPH")?;
-        self.listen(signals.next())?.execute(&graph).await.map_err(misconfigured)
+        let grace = Duration::from_secs(self.grace);
+        self.listen(signals.next())?.execute(&graph, grace).await.map_err(misconfigured)
     }
 
     pub(super) async fn split(self, signals: &mut Signals) -> Result<(), Fault> {

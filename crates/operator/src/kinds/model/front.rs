@@ -1,98 +1,217 @@
 //! The Service named after the resource. It leads to the only predictor or, for a canary or a
 //! shadow, to pods that split the calls. Only those pods know the weights.
+//!
+//! Neither is part of a revision. They follow the predictors' Deployments, whichever one those run.
 
-use candor_api::model::{PredictorLayout, Protocol, child_name};
+use std::time::Duration;
+
+use candor_api::model::stop::CONNECTION_AGE;
+use candor_api::model::{PredictorLayout, Protocol, Split, child_name};
 use candor_api::scaling::LABEL;
 use candor_api::{Code, SeldonDeployment};
-use serde_json::json;
+use jiff::Timestamp;
+use serde_json::{Value, json};
 
-use super::{Draft, PORTS, entrance_deployment, entrance_ports, pod, service_spec};
-use crate::key::{Key, Resource};
+use super::traffic::{self, Observed};
+use super::{Draft, PORTS, Ports, entrance_ports, pod, service_spec, weights};
+use crate::key::{Key, Resource, items};
 use crate::kinds::{key, shortened};
-use crate::plan::Cause;
+use crate::plan::{Cause, Child, Need, Plan, Wish};
+use crate::status::Health;
 
 /// So that the loss of one node does not cut off every predictor.
 const SPLITTERS: u32 = 2;
 pub(crate) const SPLITTER_LABEL: &str = "candor.run/splits";
+/// When the Service last changed where it leads.
+const MOVED_AT: &str = "candor.run/moved-at";
+/// For the activator and the nodes to follow a change of the Service.
+const PROPAGATION: Duration = Duration::from_secs(2);
+/// The longest that the activator holds a call.
+const LONGEST_WAKE: Duration = Duration::from_secs(120);
 
-fn splitter_name(model: &SeldonDeployment) -> String {
+pub(super) fn splitter_name(model: &SeldonDeployment) -> String {
     shortened(format!("{}-split", model.name()), 63)
 }
 
-/// The Deployment that the Service should lead to.
-fn destination(model: &SeldonDeployment, layout: &[PredictorLayout<'_>]) -> String {
-    match layout {
-        [only] => entrance_deployment(only).to_owned(),
-        _ => splitter_name(model),
+pub(super) fn service_key(model: &SeldonDeployment) -> Key {
+    key(Resource::SERVICE, &model.metadata, &child_name(model.name()))
+}
+
+/// Where the Service leads.
+#[derive(Clone)]
+struct Route {
+    selector: Value,
+    ports: Ports,
+    /// The predictor that the activator wakes for its calls.
+    wakes: Option<String>,
+}
+
+impl Route {
+    fn of(service: &Value) -> Self {
+        let target = |name: &str, default| {
+            let port = items(service, "/spec/ports").iter().find(|port| port["name"] == name);
+            port.and_then(|it| u16::try_from(it["targetPort"].as_u64()?).ok()).unwrap_or(default)
+        };
+        Self {
+            selector: service["spec"]["selector"].clone(),
+            ports: Ports { http: target("http", PORTS.http), grpc: target("grpc", PORTS.grpc) },
+            wakes: service["metadata"]["labels"][LABEL].as_str().map(Into::into),
+        }
+    }
+
+    fn is_split(&self) -> bool {
+        !self.selector[SPLITTER_LABEL].is_null()
     }
 }
 
-pub(super) fn reads(model: &SeldonDeployment) -> Vec<Key> {
-    let destination = destination(model, &model.layout());
-    vec![
-        key(Resource::SERVICE, &model.metadata, &child_name(model.name())),
-        key(Resource::DEPLOYMENT, &model.metadata, &destination),
-    ]
-}
-
 impl Draft<'_> {
-    pub(super) fn add_front(&mut self, layout: &[PredictorLayout<'_>]) -> Result<(), Cause> {
-        let (model, name) = (self.model, &*child_name(self.model.name()));
-        let address = |service: &str, port: u16| {
-            let namespace = model.namespace().unwrap_or_default();
-            format!("http://{service}.{namespace}.svc:{port}{}", prediction_path(model, layout))
-        };
-        let own_fields = &mut self.plan.status;
-        own_fields.extend(layout.first().map(|first| {
-            ("address".into(), json!({"url": address(&first.service, entrance_ports(first).http)}))
-        }));
-
+    pub(super) fn add_front(mut self, layout: &[PredictorLayout<'_>]) -> Result<Plan, Need> {
+        let (model, world, service) = (self.model, self.world, service_key(self.model));
         // A predictor may have taken the name for its own Service.
-        if let Some(namesake) = layout.iter().find(|predictor| predictor.service == name) {
-            own_fields.insert("url".into(), json!(address(name, entrance_ports(namesake).http)));
-            return if layout.len() == 1 { Ok(()) } else { Err(name_taken(name)) };
+        let namesake = layout.iter().find(|predictor| predictor.service == service.name);
+        self.add_addresses(layout, &service.name, namesake.map_or(PORTS, entrance_ports));
+        if namesake.is_some() {
+            return Ok(if layout.len() == 1 {
+                self.plan
+            } else {
+                Plan::blocked(name_taken(&service.name))
+            });
         }
-        own_fields.insert("url".into(), json!(address(name, PORTS.http)));
-        let mut spec = match layout {
-            [only] => {
-                service_spec(&json!({"seldon-app": only.service}), PORTS, entrance_ports(only))
-            }
-            _ => {
-                let splitter = splitter_name(model);
-                let selector = json!({SPLITTER_LABEL: splitter});
-                let metadata = json!({"annotations": {"prometheus.io/scrape": "true", "prometheus.io/path": "/prometheus"}});
-                let template =
-                    json!({"metadata": metadata, "spec": pod::for_splitter(model, self.world)});
-                self.add_deployment(
-                    &splitter,
-                    selector.clone(),
-                    json!({"replicas": SPLITTERS, "template": template}),
-                );
-                service_spec(&selector, PORTS, PORTS)
-            }
+
+        let present = world.get(&service);
+        let seen = Observed::new(model, layout, &mut self.plan, world)?;
+        let (wanted, from) = (model.split_of(layout), present.map(Route::of));
+        let split = match present.and_then(|service| seen.split_behind(service)) {
+            Some(former) => weights::choose(&wanted, &former, |share| seen.is_current(share)),
+            None => wanted.clone(),
         };
-        // Callers are moved only once there are pods to take them.
-        let destination = self.world.get(&key(
-            Resource::DEPLOYMENT,
-            &model.metadata,
-            &destination(model, layout),
-        ));
-        let can_serve = destination.is_some_and(|pods| {
-            pods["spec"]["replicas"] == 0 || pods["status"]["availableReplicas"].as_i64() > Some(0)
-        });
-        let present = self.world.get(&key(Resource::SERVICE, &model.metadata, name));
-        let mut metadata = json!({});
-        if let Some(present) =
-            present.filter(|present| !can_serve && present["spec"]["selector"] != spec["selector"])
-        {
-            for field in ["selector", "ports"] {
-                spec[field] = present["spec"][field].clone();
+        let is_split = from.as_ref().is_some_and(Route::is_split);
+        // An upgrade reaches the splitter after the predictors, in the model's turn.
+        let splitter = seen.child(Resource::DEPLOYMENT, &splitter_name(model));
+        let running = splitter.and_then(|it| pod::split_in(&it["spec"]["template"]));
+        let is_same = |it: &Split| it.live == split.live && it.shadow == split.shadow;
+        let held = running.filter(|it| self.plan.rollout.is_upgrading && is_split && is_same(it));
+        let (is_held, split) = (held.is_some(), held.unwrap_or(split));
+        let only = match (&split.live[..], &split.shadow) {
+            ([only], None) if !is_split || wanted.live.len() == 1 => {
+                Some(traffic::service_of(only))
             }
-            // The predictor that it still leads to may be asleep, and gone from the manifest.
-            metadata["labels"] = json!({LABEL: present["metadata"]["labels"][LABEL]});
+            _ => None,
+        };
+        let to = match only {
+            Some(only) => self.route_to(only, &seen).or(from.clone()),
+            None if is_held => {
+                self.add_wish(&splitter_name(model), Wish::Keep);
+                from.clone().map(|route| Route { wakes: None, ..route })
+            }
+            None => Some(self.add_splitter(&split, SPLITTERS)),
+        };
+        let Some(to) = to else { return Ok(self.plan) };
+        if only.is_some() {
+            self.stop_splitter(&split, is_split, &seen);
         }
-        self.add_service(name, metadata, spec);
-        Ok(())
+
+        let mut moved_at =
+            present.and_then(|it| it["metadata"]["annotations"][MOVED_AT].as_str()?.parse().ok());
+        let is_within = |moved_at: Option<Timestamp>, time| {
+            moved_at.is_some_and(|at| world.now.duration_since(at).unsigned_abs() < time)
+        };
+        let mut route = to.clone();
+        if let Some(from) = from {
+            let is_fresh = is_within(moved_at, PROPAGATION);
+            // A sleeper's calls need the activator, which joins and leaves a Service a moment late.
+            if to.is_split() && !is_split {
+                route = if seen.splits_by(&split) {
+                    Route { wakes: from.wakes.clone(), ..route }
+                } else {
+                    from.clone()
+                };
+            } else if to.is_split() {
+                let holds_calls =
+                    |it: &String| seen.is_waking(it) && is_within(moved_at, LONGEST_WAKE);
+                route.wakes = from.wakes.clone().filter(|it| is_fresh || holds_calls(it));
+            } else if is_split && to.wakes.is_some() && (from.wakes != to.wakes || is_fresh) {
+                route = Route { wakes: to.wakes.clone(), ..from.clone() };
+            }
+            if route.selector != from.selector
+                || (is_split && route.wakes.is_some() && route.wakes != from.wakes)
+            {
+                moved_at = Some(world.now);
+            }
+        }
+        let metadata = json!({"labels": {LABEL: route.wakes}, "annotations": {MOVED_AT: moved_at.map(|at| format!("{at:.3}"))}});
+        self.add_service(
+            &service.name,
+            metadata,
+            service_spec(&route.selector, PORTS, route.ports),
+        );
+
+        // The model is not ready meanwhile, which also keeps the former predictors from being pruned.
+        let is_moving = route.selector != to.selector
+            || is_within(moved_at, CONNECTION_AGE + PROPAGATION)
+            || seen.has_splitter_other_than(only.is_none().then_some(&split));
+        let report = seen.report(&wanted, &split, is_moving);
+        if let Some(awaited) = report.awaited {
+            self.plan.rollout.health.get_or_insert(Health::Progressing(awaited));
+        }
+        if is_moving || route.wakes != to.wakes {
+            self.plan.look_within(Duration::from_secs(1));
+        }
+        self.plan.conditions.push(report.condition);
+        for name in seen.superseded().filter(|_| split.live != wanted.live) {
+            self.add_wish(name, Wish::Absent);
+        }
+        Ok(self.plan)
+    }
+
+    fn add_addresses(&mut self, layout: &[PredictorLayout<'_>], name: &str, ports: Ports) {
+        let (namespace, path) =
+            (self.model.namespace().unwrap_or_default(), prediction_path(self.model, layout));
+        let address = |service: &str, ports: Ports| {
+            format!("http://{service}.{namespace}.svc:{}{path}", ports.http)
+        };
+        let first = layout.first().map(|first| address(&first.service, entrance_ports(first)));
+        self.plan.status.extend(first.map(|url| ("address".into(), json!({"url": url}))));
+        self.plan.status.insert("url".into(), json!(address(name, ports)));
+    }
+
+    /// That of a predictor's own Service, which stays as it is while its new pods are unproven.
+    fn route_to(&mut self, service: &str, seen: &Observed<'_>) -> Option<Route> {
+        match self.plan.body(Resource::SERVICE, service) {
+            Some(planned) => Some(Route::of(planned)),
+            None => seen.child(Resource::SERVICE, service).map(Route::of),
+        }
+    }
+
+    fn add_splitter(&mut self, split: &Split, replicas: u32) -> Route {
+        let name = splitter_name(self.model);
+        let selector = json!({SPLITTER_LABEL: name});
+        let metadata = json!({"annotations": {"prometheus.io/scrape": "true", "prometheus.io/path": "/prometheus"}});
+        let template =
+            json!({"metadata": metadata, "spec": pod::for_splitter(self.model, split, self.world)});
+        // All new pods start at once, and no old one stops before a new one serves.
+        let strategy = json!({"rollingUpdate": {"maxUnavailable": 0, "maxSurge": "100%"}});
+        let spec = json!({"replicas": replicas, "strategy": strategy, "template": template});
+        self.add_deployment(&name, selector.clone(), spec);
+        Route { selector, ports: PORTS, wakes: None }
+    }
+
+    /// It goes to zero before it is deleted, since we see pods only through their Deployment.
+    fn stop_splitter(&mut self, split: &Split, has_callers: bool, seen: &Observed<'_>) {
+        let name = splitter_name(self.model);
+        let Some(present) = seen.child(Resource::DEPLOYMENT, &name) else { return };
+        if has_callers {
+            self.add_wish(&name, Wish::Keep);
+        } else if present["spec"]["replicas"] != 0 || seen.has_splitter_other_than(None) {
+            self.add_splitter(split, 0);
+        } else {
+            self.add_wish(&name, Wish::Absent);
+        }
+    }
+
+    fn add_wish(&mut self, deployment: &str, wish: Wish) {
+        let key = key(Resource::DEPLOYMENT, &self.model.metadata, deployment);
+        self.plan.children.push(Child { key, wish });
     }
 }
 

@@ -81,7 +81,7 @@ impl Input {
             if !loaded.superseded.is_empty() {
                 look_up_for_routes(&client, &loaded, &mut options).await?;
             }
-            kept = Kept::find(&client, &loaded.templates).await?;
+            kept = Kept::find(&client, &loaded.templates, &loaded.documents).await?;
             options.kept_values = kept.iter().map(Kept::values).collect();
             loaded = load(&options)?;
         }

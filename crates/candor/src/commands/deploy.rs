@@ -5,7 +5,7 @@ use std::time::Duration;
 use candor_manifest::{Document, ship_models};
 
 use crate::cluster::Cluster;
-use crate::delivery::{self, Ending, Plan};
+use crate::delivery::{self, Ending, Kept, Plan};
 use crate::failure::Failure;
 use crate::format::Format;
 use crate::input::{Fitted, Input};
@@ -49,9 +49,8 @@ impl Deploy {
         let plan = Plan::new(documents, self.cluster.namespace.as_deref())?.superseding(superseded);
         let ending = Ending { timeout: self.timeout, format: self.output };
         let client = self.cluster.connect().await?;
-        for (template, kept) in &templates {
-            kept.check_replacement(&client, template, &plan).await?;
-        }
+        templates.iter().try_for_each(|(_, kept)| kept.check_replacement())?;
+        templates.iter().for_each(|(template, _)| Kept::announce_new(template));
         delivery::deliver(&client, &plan, ending).await?;
         routes.iter().for_each(output::progress);
         templates.iter().for_each(|(template, kept)| kept.announce(template));

@@ -8,6 +8,7 @@ use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
 use crate::cluster::{self, Cluster, Phase, State, Target};
+use crate::delivery::older_serving;
 use crate::failure::Failure;
 use crate::format::{self, Format};
 
@@ -86,25 +87,32 @@ impl List {
 fn row((kind, object): (Kind, &DynamicObject)) -> Vec<String> {
     let (state, status) = (State::of(object), &object.data["status"]);
     let ready = status["readyReplicas"].as_i64().unwrap_or_default();
+    let detail = detail(kind, &state, status);
     vec![
         object.namespace().unwrap_or_default(),
         Target::new(kind, &object.name_any()).to_string(),
         word(&state, object),
         status["replicas"].as_i64().map(|all| format!("{ready}/{all}")).unwrap_or_default(),
         format::age(&object.metadata),
-        match kind {
-            _ if state.cause.is_some() => state.summary(),
-            Kind::DeploymentConfig => status["latestVersion"]
-                .as_i64()
-                .map(|it| format!("revision {it}"))
-                .unwrap_or_default(),
-            Kind::NatsTrigger => Delivery::from_report(&status["delivery"].to_string())
-                .map(|delivery| delivery.to_string())
-                .unwrap_or_default(),
-            Kind::ImageStream => status["tagNames"].as_str().unwrap_or_default().to_owned(),
-            _ => state.url.unwrap_or_default(),
+        match older_serving(object).map(|number| format!("revision {number} still serves")) {
+            Some(note) if !detail.contains(&note) => format!("{note}: {detail}"),
+            _ => detail,
         },
     ]
+}
+
+fn detail(kind: Kind, state: &State, status: &Value) -> String {
+    match kind {
+        _ if state.cause.is_some() => state.summary(),
+        Kind::DeploymentConfig => {
+            status["latestVersion"].as_i64().map(|it| format!("revision {it}")).unwrap_or_default()
+        }
+        Kind::NatsTrigger => Delivery::from_report(&status["delivery"].to_string())
+            .map(|delivery| delivery.to_string())
+            .unwrap_or_default(),
+        Kind::ImageStream => status["tagNames"].as_str().unwrap_or_default().to_owned(),
+        _ => state.url.clone().unwrap_or_default(),
+    }
 }
 
 /// To every other command, a sleeping workload is ready.
@@ -122,5 +130,8 @@ fn summary((kind, object): (Kind, &DynamicObject)) -> Value {
     summary["kind"] = kind.names().kind.into();
     summary["namespace"] = object.namespace().into();
     summary["name"] = object.name_any().into();
+    if let Some(number) = older_serving(object) {
+        summary["servingRevision"] = number.into();
+    }
     summary
 }

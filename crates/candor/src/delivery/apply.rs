@@ -5,17 +5,18 @@ use std::fmt::{self, Display};
 use std::time::Duration;
 
 use candor_api::Kind;
+use candor_api::history::DEPLOYED;
 use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams};
 use kube::core::GroupVersion;
 use kube::discovery::{self, Scope};
 use kube::{Api, Client, ResourceExt};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::plan::{Item, PROJECT_LABEL, Plan};
-use super::{ownership, secrets};
+use super::{chosen, ownership, secrets};
 use crate::cluster::{failed, resource};
 use crate::failure::Failure;
 use crate::output;
@@ -32,7 +33,7 @@ pub(crate) struct Applied {
     pub(crate) change: Change,
 }
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Change {
     Created,
@@ -42,12 +43,20 @@ pub(crate) enum Change {
 
 impl Change {
     pub(crate) fn between(before: &DynamicObject, after: &DynamicObject) -> Self {
+        let annotations = |object: &DynamicObject| {
+            let mut annotations = object.annotations().clone();
+            annotations.remove(DEPLOYED);
+            annotations
+        };
+        // A Deployment's generation also moves with its annotations.
+        let is_same_spec = before.metadata.generation == after.metadata.generation
+            || (before.annotations() != after.annotations() && before.data == after.data);
         // The resource version also moves with the status.
         let is_same = match after.metadata.generation {
             Some(_) => {
-                before.metadata.generation == after.metadata.generation
+                is_same_spec
                     && before.labels() == after.labels()
-                    && before.annotations() == after.annotations()
+                    && annotations(before) == annotations(after)
             }
             None => before.resource_version() == after.resource_version(),
         };
@@ -166,6 +175,7 @@ pub(super) async fn apply(
     discovery: &Discovery,
     plan: &Plan,
     item: &Item,
+    addition: Option<Value>,
 ) -> Result<Applied, Failure> {
     let api = discovery.api(client, item).await?.ok_or_else(|| {
         Failure::workload(format!(
@@ -174,21 +184,57 @@ pub(super) async fn apply(
             item.api_version()
         ))
     })?;
-    let (object, change) = write(&api, item).await.map_err(|error| {
-        let error = secrets::conceal(error, plan.items().iter().map(|it| &it.value));
-        failed(format!("apply {item}"), &error)
-    })?;
+    let written = write(&api, item, addition.as_ref()).await;
+    let (object, change) = written.map_err(|error| refused(plan, item, error))?;
     Ok(Applied { object, kind: item.kind, change })
 }
 
-async fn write(api: &Api<DynamicObject>, item: &Item) -> kube::Result<(DynamicObject, Change)> {
+pub(super) fn refused(plan: &Plan, item: &Item, error: kube::Error) -> Failure {
+    let error = secrets::conceal(error, plan.items().iter().map(|it| &it.value));
+    failed(format!("apply {item}"), &error)
+}
+
+/// An object as it is, and as an apply would leave it. None if it does not exist.
+pub(super) async fn preview(
+    api: &Api<DynamicObject>,
+    item: &Item,
+) -> kube::Result<Option<[DynamicObject; 2]>> {
+    let name = item.name().unwrap_or_default();
+    let Some(before) = take_over(api, name, item).await? else { return Ok(None) };
+    let params = PatchParams::apply(FIELD_MANAGER).force().dry_run();
+    Ok(Some([before, api.patch(name, &params, &Patch::Apply(&item.value)).await?]))
+}
+
+/// `addition` is a merge patch for the manifest.
+async fn write(
+    api: &Api<DynamicObject>,
+    item: &Item,
+    addition: Option<&Value>,
+) -> kube::Result<(DynamicObject, Change)> {
     let Some(name) = item.name() else {
         let object = serde_json::from_value(item.value.clone()).map_err(kube::Error::SerdeError)?;
         return Ok((api.create(&Default::default(), &object).await?, Change::Created));
     };
-    let before = take_over(api, name, item).await?;
-    let params = PatchParams::apply(FIELD_MANAGER).force();
-    let after = api.patch(name, &params, &Patch::Apply(&item.value)).await?;
+    // A backup fills gaps in a history, and must not set back the state of a rollout.
+    if candor_manifest::is_history(&item.value)
+        && let Some(present) = api.get_opt(name).await?
+    {
+        return Ok((present, Change::Unchanged));
+    }
+    let (params, mut retries) = (PatchParams::apply(FIELD_MANAGER).force(), 0..5);
+    let (before, after) = loop {
+        let (before, mut manifest) = (take_over(api, name, item).await?, item.value.clone());
+        let kept = chosen::keep(&mut manifest, &json!(before));
+        addition.inspect(|addition| json_patch::merge(&mut manifest, addition));
+        match api.patch(name, &params, &Patch::Apply(manifest)).await {
+            Err(kube::Error::Api(status)) if status.is_conflict() && retries.next().is_some() => {}
+            outcome => {
+                let after = outcome?;
+                kept.iter().for_each(|line| output::progress(format!("{item} {line}")));
+                break (before, after);
+            }
+        }
+    };
     if after.metadata.deletion_timestamp.is_some() {
         output::warning(format!("{item} is being deleted; deploy it again once it is gone"));
     }

@@ -1,11 +1,15 @@
 //! The one path by which objects reach a cluster: plan, apply, wait, prune and report.
 
 mod apply;
+mod chosen;
 mod generated;
 mod model_files;
 mod ownership;
 mod plan;
 mod prune;
+mod readers;
+mod recovery;
+mod restarts;
 mod revisions;
 mod secrets;
 pub(crate) mod stamps;
@@ -30,6 +34,7 @@ pub(crate) use self::ownership::{STANDING_MANAGER, UNDO_MANAGER, hand_back};
 pub(crate) use self::plan::{PROJECT_LABEL, Plan, check_size};
 pub(crate) use self::prune::{prune_callers, prune_workloads};
 pub(crate) use self::revisions::{Stored, older_serving};
+use self::restarts::Restarts;
 use self::tracker::Tracker;
 use crate::failure::Failure;
 use crate::format::{self, Format};
@@ -39,8 +44,11 @@ use crate::output;
 const CONCURRENCY: usize = 16;
 pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
-/// An annotation: what the last deployed manifest said of the fields that others may choose too.
-pub(crate) const DEPLOYED: &str = "candor.run/deployed";
+/// Tells texts apart. It is never given a secret.
+fn short_digest(text: &str) -> String {
+    let digest = candor_api::checksum(text.as_bytes());
+    digest.trim_start_matches("sha256:").chars().take(10).collect()
+}
 
 /// How a command that writes objects ends.
 #[derive(Clone, Copy)]
@@ -90,18 +98,24 @@ pub(crate) async fn deliver(client: &Client, plan: &Plan, ending: Ending) -> Res
 async fn apply_all(client: &Client, plan: &Plan) -> Result<Vec<Applied>, Failure> {
     let mut applied = Vec::new();
     let discovery = apply::Discovery::new(plan);
+    let restarts = Restarts::find(client, plan).await?;
     for stage in plan.stages() {
         let mut writes = stream::iter(stage)
-            .map(|item| apply::apply(client, &discovery, plan, item))
+            .map(|item| {
+                let addition = restarts.addition(item, client.default_namespace());
+                apply::apply(client, &discovery, plan, item, addition)
+            })
             .buffered(CONCURRENCY);
         while let Some(object) = writes.try_next().await? {
             output::progress(format!("{object} {}", object.change));
             if object.kind == Some(Kind::SeldonDeployment) {
-                model_files::adopt(client, plan, &object.object).await?;
+                model_files::send_again(client, plan, &object.object).await?;
             }
+            revisions::warn_if_failed(client, &object).await?;
             applied.push(object);
         }
     }
+    applied.extend(restarts.finish(client, plan).await?);
     Ok(applied)
 }
 

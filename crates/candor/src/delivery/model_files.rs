@@ -1,19 +1,19 @@
 //! Looks after the ConfigMaps in which models' files are shipped.
 
 use candor_api::model::{ModelUri, child_name};
-use candor_api::{Kind, Served, causes};
+use candor_api::{Kind, Served};
 use candor_manifest::MODEL_LABEL;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
-use super::{Applied, Plan};
+use super::{Applied, Plan, Stored};
 use crate::cluster::{failed, resource};
 use crate::failure::Failure;
 use crate::output;
 
-/// Not the manager of the first write, whose next write would take the owner off again.
+/// Earlier releases gave the files an owner under this name, so a write under it takes that off.
 const OWNER_MANAGER: &str = "candor-cli-owner";
 
 /// The models among what was applied.
@@ -22,16 +22,14 @@ pub(super) fn models(applied: &[Applied]) -> Vec<DynamicObject> {
     models.map(|it| it.object.clone()).collect()
 }
 
-/// Makes a model the owner of its files, so that they are deleted with it.
-///
-/// It sends them whole, since those of a model that was deleted a moment ago may just have gone.
-pub(super) async fn adopt(
+/// Sends a model's files again once it exists. The operator deletes those of a model that was
+/// deleted a moment ago, and may have done so after their first write.
+pub(super) async fn send_again(
     client: &Client,
     plan: &Plan,
     model: &DynamicObject,
 ) -> Result<(), Failure> {
-    let (namespace, names) =
-        (model.namespace().unwrap_or_default(), Kind::SeldonDeployment.names());
+    let namespace = model.namespace().unwrap_or_default();
     let (maps, used) = (Api::<ConfigMap>::namespaced(client.clone(), &namespace), used_by(model));
     for item in plan.items() {
         let is_its_own = item.kind_name() == "ConfigMap"
@@ -41,47 +39,43 @@ pub(super) async fn adopt(
         else {
             continue;
         };
-        let mut map = item.value.clone();
-        map["metadata"]["ownerReferences"] = json!([{
-            "apiVersion": names.api_version(),
-            "kind": names.kind,
-            "name": model.name_any(),
-            "uid": model.uid(),
-        }]);
-        let written =
-            maps.patch(name, &PatchParams::apply(OWNER_MANAGER).force(), &Patch::Apply(map)).await;
-        written.map_err(|error| failed(format!("tie {item} to its model"), &error))?;
+        let params = PatchParams::apply(OWNER_MANAGER).force();
+        let written = maps.patch(name, &params, &Patch::Apply(&item.value)).await;
+        written.map_err(|error| failed(format!("apply {item}"), &error))?;
     }
     Ok(())
 }
 
-/// Removes the files of a ready model's earlier revisions. It serves regardless, so this only warns.
+/// Removes the files that no kept revision of a ready model names. It serves regardless, so this only warns.
 pub(super) async fn prune(client: &Client, model: &DynamicObject) {
-    if let Err(error) = remove_unused(client, model).await {
-        let (name, cause) = (model.name_any(), causes(&error));
-        output::warning(format!(
-            "cannot remove the earlier files of seldondeployment/{name}: {cause}"
-        ));
+    if let Err(failure) = remove_unused(client, model).await {
+        output::warning(failure.message());
     }
 }
 
-async fn remove_unused(client: &Client, model: &DynamicObject) -> kube::Result<()> {
+async fn remove_unused(client: &Client, model: &DynamicObject) -> Result<(), Failure> {
     let (name, namespace) = (model.name_any(), model.namespace().unwrap_or_default());
     let maps = Api::<ConfigMap>::namespaced(client.clone(), &namespace);
     let labelled = ListParams::default().labels(&format!("{MODEL_LABEL}={}", child_name(&name)));
-    let listed = maps.list_metadata(&labelled).await?;
-    let kind = resource(Kind::SeldonDeployment);
-    let now =
-        Api::<DynamicObject>::namespaced_with(client.clone(), &namespace, &kind).get(&name).await?;
-    // Someone else has deployed since, and that rollout may still need any of them.
-    if now.metadata.generation != model.metadata.generation {
+    let refused =
+        |error| failed(format!("remove the earlier files of seldondeployment/{name}"), &error);
+    let listed = maps.list_metadata(&labelled).await.map_err(refused)?;
+    let mut used = used_by(model);
+    if listed.iter().all(|map| used.contains(&map.name_any())) {
         return Ok(());
     }
-    let used = used_by(model);
+    let kept = Stored::all(client, &namespace, Kind::SeldonDeployment, &name).await?;
+    used.extend(kept.into_iter().flat_map(|revision| revision.record.config_maps));
+    let kind = resource(Kind::SeldonDeployment);
+    let models = Api::<DynamicObject>::namespaced_with(client.clone(), &namespace, &kind);
+    // Someone else has deployed since, and that rollout may still need any of them.
+    if models.get(&name).await.map_err(refused)?.metadata.generation != model.metadata.generation {
+        return Ok(());
+    }
     for stale in listed.iter().map(ResourceExt::name_any).filter(|name| !used.contains(name)) {
-        maps.delete_opt(&stale, &DeleteParams::default()).await?;
+        maps.delete_opt(&stale, &DeleteParams::default()).await.map_err(refused)?;
         output::progress(format!(
-            "configmap/{stale} removed: seldondeployment/{name} no longer uses it"
+            "configmap/{stale} removed: no revision of seldondeployment/{name} uses it"
         ));
     }
     Ok(())

@@ -128,6 +128,10 @@ impl Item {
         if self.value["metadata"]["labels"].get(super::generated::LABEL).is_some() {
             return 1;
         }
+        // A workload that finds no history starts another.
+        if candor_manifest::is_history(&self.value) {
+            return FIRST.len() - 1;
+        }
         let is_trigger = self.kind.is_some() && self.kind_name().ends_with("Trigger");
         let first = FIRST.iter().position(|kinds| kinds.contains(&self.kind_name()));
         first.unwrap_or(FIRST.len() + usize::from(is_trigger))

@@ -1,11 +1,22 @@
 //! The pod annotations by which a command restarts a workload. Each holds a time.
 
+use std::collections::BTreeMap;
+
+use candor_api::model::annotation::RECONFIGURED_PREDICTOR;
 use serde_json::{Value, json};
 
 /// Set by `candor rollout restart`.
 pub(crate) const RESTARTED: &str = "candor.run/restarted-at";
-/// Set by a deploy that changes a Secret or ConfigMap that the pods read at their start.
-pub(crate) const RECONFIGURED: &str = "candor.run/config-changed-at";
+const RECONFIGURED: &str = "candor.run/config-changed-at";
+
+/// The one that a deploy sets when it changes a Secret or ConfigMap that the pods read.
+pub(super) fn reconfigured(predictor: Option<&str>) -> String {
+    predictor.map_or(RECONFIGURED.into(), |name| format!("{RECONFIGURED_PREDICTOR}{name}"))
+}
+
+pub(crate) fn is_reconfigured(key: &str) -> bool {
+    key == RECONFIGURED || key.starts_with(RECONFIGURED_PREDICTOR)
+}
 
 /// Finer than a second, so that two restarts in a row differ.
 pub(crate) fn now() -> String {
@@ -26,13 +37,20 @@ fn place(object: &Value) -> Option<&'static str> {
     }
 }
 
-pub(crate) fn get<'a>(object: &'a Value, stamp: &str) -> Option<&'a str> {
-    object.pointer(place(object)?)?[stamp].as_str()
+/// Those that a workload has.
+pub(crate) fn all(object: &Value) -> BTreeMap<&str, &str> {
+    place(object).and_then(|place| object.pointer(place)).map(among).unwrap_or_default()
 }
 
-/// A merge patch that stamps the object. It is empty for what is not a workload.
-pub(crate) fn patch(object: &Value, stamp: &str, time: &str) -> Value {
-    place(object).map_or(json!({}), |place| nested(place, json!({stamp: time})))
+pub(crate) fn among(annotations: &Value) -> BTreeMap<&str, &str> {
+    let pairs = annotations.as_object().into_iter().flatten();
+    let stamps = pairs.filter(|(key, _)| *key == RESTARTED || is_reconfigured(key));
+    stamps.filter_map(|(key, time)| Some((key.as_str(), time.as_str()?))).collect()
+}
+
+/// A merge patch that gives the object a map of stamps. It is empty for what is not a workload.
+pub(crate) fn patch(object: &Value, stamps: Value) -> Value {
+    place(object).map_or(json!({}), |place| nested(place, stamps))
 }
 
 /// A merge patch that sets what a JSON pointer through maps leads to.

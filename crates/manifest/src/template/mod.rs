@@ -23,6 +23,12 @@ const SHORTEST_SECRET: usize = 4;
 /// What is left of a Template once its objects are among the documents.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Template {
+    /// Empty if it has none.
+    pub name: String,
+    /// The kind and name of each of its objects.
+    pub members: Vec<(String, String)>,
+    /// The written parameters that those names are made of, which tell its uses apart.
+    pub naming: BTreeMap<String, String>,
     /// For whoever deploys it, with `<NAME>` in place of each secret value.
     pub message: Option<String>,
     /// The value of each parameter that has `generate`, even if it was given or kept.
@@ -114,8 +120,10 @@ impl Processed {
             place(&mut object, written, labels.as_ref());
             let used = &substitution.take_used() | &in_labels;
             self.template.holders.extend(holder(template, written, &object, parameters, &used));
+            self.template.add_member(written, &object, parameters);
             self.objects.push(object);
         }
+        self.template.name = name_of(template).to_owned();
         self.template.generated = parameters.generated();
         self.template.message = template.text_of("message").map(|message| {
             substitution.text(message, |name, it| it.is_generated || is_sensitive(name))
@@ -128,6 +136,22 @@ impl Processed {
             None => self.mistakes.append(&mut substitution.mistakes),
         }
     }
+}
+
+impl Template {
+    fn add_member(&mut self, written: &Node, object: &Node, parameters: &Parameters) {
+        let kind = object.text_of("kind").unwrap_or_default();
+        self.members.push((kind.to_owned(), name_of(object).to_owned()));
+        let mut substitution = Substitution::new(parameters);
+        substitution.text(name_of(written), |_, _| false);
+        let used = substitution.take_used().into_iter().filter_map(|name| parameters.get(name));
+        let naming = used.filter(|(_, parameter)| !parameter.is_generated);
+        self.naming.extend(naming.map(|(name, it)| (name.to_owned(), it.value.clone())));
+    }
+}
+
+fn name_of(object: &Node) -> &str {
+    object.get("metadata").and_then(|metadata| metadata.text_of("name")).unwrap_or_default()
 }
 
 /// The items of a list, with those of any `List` among them.
@@ -169,7 +193,7 @@ fn holder(
     generated.first()?;
     let (kind, metadata) = (object.text_of("kind")?, object.get("metadata")?);
     let name = metadata.text_of("name").unwrap_or_default();
-    let pattern = written.get("metadata").and_then(|it| it.text_of("name")).unwrap_or_default();
+    let pattern = name_of(written);
     let pattern = Substitution::new(parameters).text(pattern, |_, it| it.origin != Origin::Written);
     let id = match template.get("metadata").and_then(|it| it.text_of("name")) {
         // Without a fixed name, only its Template tells the object from another's.

@@ -119,24 +119,23 @@ fn is_ready(pod: &Pod) -> bool {
 /// Why a revision was made, as far as a comparison with those before it shows.
 fn cause(revision: &Stored, all: &[Stored]) -> String {
     let mut before = all.iter().rev().filter(|it| it.number < revision.number).peekable();
-    let stamp = |it: &Stored, stamp| {
-        let mut templates = it.snapshot.deployments.values().map(|pods| &pods.template);
-        templates.find_map(|template| template["metadata"]["annotations"].get(stamp).cloned())
-    };
-    let previous = before.peek().copied();
-    let has_new = |name| {
-        let now = stamp(revision, name);
-        now.is_some() && previous.is_some_and(|previous| stamp(previous, name) != now)
-    };
+    let earlier = before.peek().copied().map(stamps_of);
+    let now = stamps_of(revision);
+    let new = Vec::from_iter(earlier.iter().flat_map(|earlier| now.difference(earlier)));
     let same = before.find(|it| it.record.manifest == revision.record.manifest);
     match (revision.record.change, same) {
         (Change::Adopted, _) => "adopted".into(),
         (Change::Upgrade, _) => "upgrade".into(),
         (_, Some(same)) => format!("back to revision {}", same.number),
-        _ if has_new(stamps::RESTARTED) => "restart".into(),
-        _ if has_new(stamps::RECONFIGURED) => "Secret or ConfigMap change".into(),
+        _ if new.iter().any(|(stamp, _)| *stamp == stamps::RESTARTED) => "restart".into(),
+        _ if !new.is_empty() => "Secret or ConfigMap change".into(),
         _ => "config change".into(),
     }
+}
+
+fn stamps_of(revision: &Stored) -> BTreeSet<(&str, &str)> {
+    let templates = revision.snapshot.deployments.values().map(|pods| &pods.template);
+    templates.flat_map(|template| stamps::among(&template["metadata"]["annotations"])).collect()
 }
 
 impl Entry {

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use candor_api::Kind;
-use candor_api::history::{Manifest, replica_fields};
+use candor_api::history::{DEPLOYED, Manifest, replica_fields};
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
-use crate::delivery::{DEPLOYED, PROJECT_LABEL, stamps};
+use crate::delivery::{PROJECT_LABEL, stamps};
 
 /// From this, `kubectl apply` works out which fields to remove.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";

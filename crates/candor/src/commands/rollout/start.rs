@@ -21,7 +21,7 @@ pub(super) async fn latest(client: &Client, target: &Target) -> Result<i64, Fail
 pub(super) async fn restart(client: &Client, target: &Target) -> Result<i64, Failure> {
     observed(client, target).await?;
     let stamp = |workload: &mut DynamicObject| {
-        let patch = stamps::patch(&json!(workload), stamps::RESTARTED, &stamps::now());
+        let patch = stamps::patch(&json!(workload), json!({stamps::RESTARTED: stamps::now()}));
         json_patch::merge(&mut workload.data, &patch);
         if target.kind == Kind::DeploymentConfig {
             request(target, workload, None)?;

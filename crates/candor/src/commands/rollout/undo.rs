@@ -57,8 +57,11 @@ pub(super) async fn undo(
         Ok(())
     };
     target.edit(client, UNDO_MANAGER, None, hand_back).await?;
-    let reconfigured = |it| stamps::get(&json!(it), stamps::RECONFIGURED).map(str::to_owned);
-    if reconfigured(&present) != reconfigured(&written) {
+    let (before, after) = (json!(present), json!(written));
+    let is_lost = |(stamp, time): (&&str, &&str)| {
+        stamps::is_reconfigured(stamp) && stamps::all(&after).get(stamp) != Some(time)
+    };
+    if stamps::all(&before).iter().any(is_lost) {
         output::warning(format!(
             "a Secret or ConfigMap of {target} has changed since revision {restored}, and is not put back\n  \
              hint: deploy its earlier content"

@@ -100,3 +100,78 @@ fn substitution_agrees_with_oc() {
     let ours: Vec<_> = ours.unwrap().documents.into_iter().map(|it| it.value).collect();
     assert_eq!(json!(ours), theirs["items"]);
 }
+
+/// A database whose Deployment reads its password from a Secret.
+fn database(secret: &str, parameter: &str, has_workload: bool) -> String {
+    let (labels, secret) = (json!({"app": "${NAME}"}), format!("${{NAME}}-{secret}"));
+    let container =
+        json!({"name": "db", "image": "busybox", "envFrom": [{"secretRef": {"name": secret}}]});
+    let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [container]}});
+    let objects = [
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": secret}, "stringData": {"password": format!("${{{parameter}}}")}}),
+        json!({
+            "apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "${NAME}"},
+            "spec": {"replicas": 0, "selector": {"matchLabels": labels}, "template": template},
+        }),
+    ];
+    json!({
+        "apiVersion": "template.openshift.io/v1", "kind": "Template", "metadata": {"name": "database"},
+        "parameters": [{"name": "NAME"}, {"name": parameter, "generate": "expression", "from": "[a-z]{20}"}],
+        "objects": objects[..if has_workload { 2 } else { 1 }],
+    })
+    .to_string()
+}
+
+#[test]
+fn a_password_outlasts_renaming_and_the_loss_of_its_record() {
+    let ns = Namespace::new();
+    let deployed = |name: &str, secret: &str, template: String| {
+        ns.write("template.json", template);
+        let ran = candor(&ns, &format!("deploy template.json -p NAME={name} --timeout 0"));
+        let is_new = ran.stderr.contains("generating new values");
+        assert_eq!(ran.stderr.contains(" keeps "), !is_new, "{ran:?}");
+        ran.ok();
+        (ns.get(&format!("secret/{name}-{secret}")).unwrap()["data"]["password"].take(), is_new)
+    };
+    let records = ["secrets", "-l", "candor.run/generated-values"];
+    let (password, is_new) = deployed("a", "one", database("one", "PASSWORD", true));
+    assert!(is_new);
+    let kept = (password, false);
+
+    // As the last release left it.
+    ns.kubectl(["annotate"].iter().chain(&records).chain(&["candor.run/generated-for-"])).ok();
+    assert_eq!(deployed("a", "two", database("two", "PASSWORD", true)), kept);
+    assert_eq!(deployed("a", "two", database("two", "DB_PASSWORD", true)), kept);
+    for secret in ["two", "three"] {
+        ns.kubectl(["delete"].iter().chain(&records)).ok();
+        assert_eq!(deployed("a", secret, database(secret, "PASSWORD", true)), kept);
+    }
+
+    let (other, is_new) = deployed("b", "one", database("one", "PASSWORD", false));
+    assert!(is_new && other != kept.0);
+    assert_eq!(deployed("b", "two", database("two", "PASSWORD", false)), (other, false));
+
+    ns.kubectl(["delete"].iter().chain(&records)).ok();
+    ns.write(
+        "template.json",
+        database("two", "PASSWORD", false).replace("\"password\"", "\"word\""),
+    );
+    candor(&ns, "deploy template.json -p NAME=b").fails(1, &["secret/b-two exists", "PASSWORD"]);
+}
+
+#[test]
+fn a_failed_deploy_and_another_order_of_objects_change_no_password() {
+    let ns = Namespace::new();
+    let other = ns.another();
+    let holder = |name: &str, namespace: &str| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "namespace": namespace}, "data": {"password": "${P}"}});
+    let deploy = |objects: Value| {
+        let parameters = json!([{"name": "OTHER", "value": other.name}, {"name": "P", "generate": "expression", "from": "[a-z]{20}"}]);
+        let template = json!({"apiVersion": "template.openshift.io/v1", "kind": "Template", "parameters": parameters, "objects": objects});
+        super::deploy(&ns, &template, "")
+    };
+    let refused = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "no-spec"}});
+    deploy(json!([holder("a", ""), refused])).fails(1, &["generating new values of P", "no-spec"]);
+    let first = password(&ns, "a");
+    deploy(json!([holder("b", "${OTHER}"), holder("a", "")])).ok();
+    assert_eq!([password(&ns, "a"), password(&other, "b")], [first.clone(), first]);
+}

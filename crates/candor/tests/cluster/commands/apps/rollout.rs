@@ -2,14 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::super::json_of;
+use super::super::{deploy, json_of};
 use super::{assert_has, candor, config, with_hook};
-use crate::harness::{Namespace, Ran};
-
-fn deploy(ns: &Namespace, config: &Value, flags: &str) -> Ran {
-    ns.write("shop.json", config.to_string());
-    candor(ns, format!("deploy shop.json {flags}").trim())
-}
+use crate::harness::Namespace;
 
 fn phases(ns: &Namespace) -> Value {
     let history = json_of(ns, "rollout history shop -o json");
@@ -86,4 +81,20 @@ fn a_rollout_is_cancelled_and_retried_and_its_hook_is_heard() {
     candor(&ns, "rollout retry shop").ok();
     candor(&ns, "rollout status shop").ok();
     assert_eq!(phases(&ns), json!(["Complete", "Complete"]));
+}
+
+#[test]
+fn a_restart_outlasts_a_deploy_and_an_undo_takes_back_an_invalid_edit() {
+    let ns = Namespace::new();
+    deploy(&ns, &config("one"), "").ok();
+    assert_eq!(json_of(&ns, "rollout restart shop -o json")["revision"], 2);
+    assert_eq!(json_of(&ns, "rollout status shop -o json")["state"], "ready");
+    deploy(&ns, &config("one"), "").ok();
+    assert_eq!(phases(&ns), json!(["Complete", "Complete"]));
+
+    let invalid = r#"{"spec":{"template":{"spec":{"containers":[]}}}}"#;
+    ns.kubectl(["patch", "dc/shop", "--type=merge", "-p", invalid]).ok();
+    candor(&ns, "rollout status shop").fails(1, &["InvalidSpec"]);
+    assert_eq!(json_of(&ns, "rollout undo shop -o json")["restoredRevision"], 2);
+    candor(&ns, "rollout status shop").ok();
 }

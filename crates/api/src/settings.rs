@@ -18,7 +18,8 @@ const MODEL_IMAGE: &str = "model-image.";
 const INSTALLER_ENV: &str = "installer-env.";
 const PULL_SECRET: &str = "pull-secret";
 const NATS_URL: &str = "nats-url";
-const RESOURCES: [(&str, &str); 17] = [
+/// A limit among these applies only where the namespace demands one.
+const RESOURCES: [(&str, &str); 21] = [
     ("function.requests.cpu", "50m"),
     ("function.requests.memory", "64Mi"),
     ("function.limits.cpu", "1"),
@@ -33,8 +34,12 @@ const RESOURCES: [(&str, &str); 17] = [
     ("model.limits.memory", "1Gi"),
     ("executor.requests.cpu", "50m"),
     ("executor.requests.memory", "32Mi"),
-    ("executor.limits.cpu", "1"),
+    ("executor.limits.cpu", "500m"),
     ("executor.limits.memory", "512Mi"),
+    ("trigger.requests.cpu", "10m"),
+    ("trigger.requests.memory", "32Mi"),
+    ("trigger.limits.cpu", "200m"),
+    ("trigger.limits.memory", "256Mi"),
     ("store.capacity", "8Gi"),
 ];
 /// The images of Seldon Core 1.17.1, whose library versions the models saved for it need.
@@ -111,6 +116,11 @@ impl Settings {
     /// The broker of a NATSTrigger that names none. The default is Kubeless's.
     pub fn nats_url(&self) -> &str {
         self.0.get(NATS_URL).map_or("nats://nats.nats-io.svc.cluster.local:4222", String::as_str)
+    }
+
+    /// Whether an administrator gave the key a value, even an empty one.
+    pub fn is_set(&self, key: &str) -> bool {
+        self.0.contains_key(key)
     }
 
     /// A default such as `function.limits.memory`. None if it has been set to nothing.

@@ -61,10 +61,25 @@ fn remove(object: &mut Value, parent: &str, keys: &[&str]) {
     }
 }
 
+/// Whether it is a revision that Candor stored, or holds the code or the versions of one.
+pub fn is_history(object: &Value) -> bool {
+    let metadata = &object["metadata"];
+    !metadata["labels"]["candor.run/managed"].is_null()
+        && match object["kind"].as_str() {
+            Some("ControllerRevision" | "ReplicationController") => true,
+            // A Function's name has no dot, and the ConfigMap of that name is made again.
+            Some("ConfigMap") => metadata["name"].as_str().is_some_and(|name| name.contains('.')),
+            _ => false,
+        }
+}
+
 /// `get all` lists what controllers made too, which would run a second time or collide with their own.
 pub(crate) fn left_to_its_owner(object: &Node) -> Option<Problem> {
     let owners = object.get("metadata")?.get("ownerReferences")?.items().iter();
     let kind = object.text_of("kind")?;
+    if is_history(&object.to_json()) {
+        return None;
+    }
     let owner = owners.filter_map(|owner| owner.text_of("kind")).find(|owner| match *owner {
         "DeploymentConfig" | "ReplicationController" | "Build" => {
             matches!(kind, "Pod" | "ReplicationController")

@@ -25,6 +25,7 @@ use std::sync::Arc;
 
 use candor_api::{Problem, Served};
 
+pub use export::is_history;
 pub use diagnostic::Diagnostic;
 pub use files::is_ignored;
 pub use models::{MODEL_LABEL, ShipError, ship_models};

@@ -106,11 +106,7 @@ impl<'a> Applier<'a> {
                 Wish::Patch(patch) => self.patch(&child.key, patch).await,
                 Wish::Fill(patch) => self.fill(&child.key, patch).await,
                 Wish::Replace => self.replace(&child.key).await.map_err(Setback::from),
-                Wish::Keep => {
-                    let kept = self.context.cache().get(&child.key);
-                    self.children.extend(kept.map(|live| live.object));
-                    Ok(())
-                }
+                Wish::Keep => self.keep(&child.key).await.map_err(Setback::from),
                 Wish::KeepOrDelete if self.is_untouched(&child.key) => Ok(()),
                 Wish::KeepOrDelete | Wish::Absent => {
                     self.delete(&child.key).await.map_err(Setback::from)
@@ -139,6 +135,21 @@ impl<'a> Applier<'a> {
         for other in others.iter().filter(|other| !stays(other)) {
             self.delete(other).await?;
         }
+        Ok(())
+    }
+
+    async fn keep(&mut self, key: &Key) -> Result<(), ApiError> {
+        let Some(Live { object, .. }) = self.context.cache().get(key) else { return Ok(()) };
+        // The code of an earlier revision has no owner after a restore, and would never be pruned.
+        let adopt = |it: &Value| {
+            let owners = [owner_reference(self.key.resource, self.parent)];
+            let metadata = json!({"resourceVersion": it["metadata"]["resourceVersion"], "ownerReferences": owners});
+            let is_orphan = items(it, "/metadata/ownerReferences").is_empty();
+            (key.resource == Resource::CONFIG_MAP && is_orphan)
+                .then(|| json!({"metadata": metadata}))
+        };
+        let kept = self.context.amend(key, object, adopt).await?;
+        self.children.push(kept);
         Ok(())
     }
 
@@ -286,7 +297,9 @@ impl<'a> Applier<'a> {
         // An orphan of another name may be waiting for another parent.
         let is_ours = |live: &Live| match key.name == self.key.name {
             true => is_child(&live.object, self.key),
-            false => Key::parent_of(&live.object).as_ref() == Some(self.key),
+            false => [Key::parent_of, Key::config_of_task]
+                .iter()
+                .any(|owner_of| owner_of(&live.object).as_ref() == Some(self.key)),
         };
         if let Some(live) = self.context.look_up(key).await?.filter(is_ours) {
             let live = self.context.amend(key, live.object, release).await?;

@@ -99,6 +99,11 @@ impl Cache {
         self.watches.values().filter(|watch| watch.has_listed || watch.error.is_some()).count()
     }
 
+    /// Whether `parent` has subscribed to anything, as it does when it is planned.
+    pub(crate) fn has_planned(&self, parent: &Key) -> bool {
+        self.reads.contains_key(parent)
+    }
+
     /// Replaces the objects whose changes should wake `parent`.
     pub(crate) fn subscribe(&mut self, parent: &Key, reads: Vec<Key>) {
         for read in self.reads.remove(parent).unwrap_or_default() {

@@ -3,7 +3,7 @@
 use candor_api::checksum;
 use serde_json::{Map, Value, json};
 
-use crate::key::{Key, items, text};
+use crate::key::{items, text};
 
 pub(crate) const MANAGER: &str = "candor";
 /// The server's name for whoever wrote an object before it kept records.
@@ -116,24 +116,15 @@ pub(crate) fn release(object: &Value) -> Option<Value> {
         .then(|| json!({"metadata": {"resourceVersion": version, "finalizers": kept}}))
 }
 
-/// The merge patch that makes `owner` the only owner of its kind. While it does not exist, a
-/// reference to it stays for the garbage collector to act on.
-pub(crate) fn reowning(object: &Value, owner: &Key, live_owner: Option<&Value>) -> Option<Value> {
-    let wanted = live_owner.map(|live| {
-        json!({"apiVersion": owner.resource.api_version(), "kind": owner.resource.kind, "name": owner.name, "uid": live["metadata"]["uid"]})
-    });
-    let stays = |other: &&Value| {
-        let is_current = wanted.as_ref().is_none_or(|wanted| wanted["uid"] == other["uid"]);
-        other["kind"] != owner.resource.kind || (other["name"] == owner.name && is_current)
-    };
-    let present = items(object, "/metadata/ownerReferences");
-    let mut owners: Vec<_> = present.iter().filter(stays).collect();
-    owners.extend(
-        wanted.as_ref().filter(|wanted| present.iter().all(|other| other["uid"] != wanted["uid"])),
-    );
+/// The merge patch that frees a trigger of the Function that an earlier Candor made its owner.
+/// Restored with that reference, it would be deleted by the garbage collector.
+pub(crate) fn without_function_owner(object: &Value) -> Option<Value> {
+    let is_ours = |owner: &&Value| owner["kind"] == "Function" && owner["controller"] != true;
+    let (dropped, kept): (Vec<_>, Vec<_>) =
+        items(object, "/metadata/ownerReferences").iter().partition(is_ours);
     let version = &object["metadata"]["resourceVersion"];
-    (!owners.iter().copied().eq(present))
-        .then(|| json!({"metadata": {"resourceVersion": version, "ownerReferences": owners}}))
+    (text(object, "/kind").ends_with("Trigger") && !dropped.is_empty())
+        .then(|| json!({"metadata": {"resourceVersion": version, "ownerReferences": kept}}))
 }
 
 #[cfg(test)]

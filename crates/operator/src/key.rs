@@ -33,6 +33,9 @@ impl Resource {
     pub(crate) const MIDDLEWARE: Self =
         Self::new("Middleware", "traefik.io", "v1alpha1", "middlewares");
     pub(crate) const POD: Self = Self::new("Pod", "", "v1", "pods");
+    pub(crate) const PRIORITY_CLASS: Self =
+        Self::new("PriorityClass", "scheduling.k8s.io", "v1", "priorityclasses");
+    pub(crate) const QUOTA: Self = Self::new("ResourceQuota", "", "v1", "resourcequotas");
     pub(crate) const REPLICA_SET: Self = Self::new("ReplicaSet", "apps", "v1", "replicasets");
     pub(crate) const REPLICATION_CONTROLLER: Self =
         Self::new("ReplicationController", "", "v1", "replicationcontrollers");

@@ -13,6 +13,7 @@ mod json;
 mod key;
 mod kinds;
 mod lease;
+mod model_files;
 mod pins;
 mod plan;
 mod queue;

@@ -139,8 +139,8 @@ pub(crate) struct Plan {
     pub(crate) keeps_others: bool,
     /// Leaves former Deployments and Services serving until their successors are ready.
     pub(crate) prunes_once_ready: bool,
-    /// The object whose deletion should take this one with it.
-    pub(crate) owner: Option<Key>,
+    /// The object itself is to be deleted, as a trigger is after its function.
+    pub(crate) deletes_parent: bool,
     /// Why the object cannot be ready, where the planner itself knows.
     pub(crate) obstacle: Option<Cause>,
     /// What it is waiting for, where the planner itself knows.

@@ -17,7 +17,7 @@ use crate::queue::Next;
 use crate::revisions::{Turn, is_lack_of_room};
 use crate::server::ApiError;
 use crate::status::{Health, Outcome, notices, status};
-use crate::{health, kinds, scale, stall};
+use crate::{health, kinds, model_files, scale, stall};
 
 const MOST_PROBLEMS: usize = 10;
 
@@ -29,9 +29,10 @@ pub(crate) async fn reconcile(
 ) -> Result<Next, ApiError> {
     let cached = context.cache().get(key);
     let Some(parent) = cached.map(|live| live.object) else {
-        context.cache().subscribe(key, Vec::new());
         context.resolver().forget(key);
         context.upgrades().note(key, Turn::Unneeded, false);
+        model_files::delete(context, key).await?;
+        context.cache().subscribe(key, Vec::new());
         return Ok(Next::OnNews);
     };
     if is_ending(&parent) {

@@ -26,8 +26,13 @@ const AFTER_UNKNOWN_KIND: Duration = Duration::from_secs(5);
 const SILENCE: Duration = Duration::from_secs(5);
 /// The kinds that are watched whether or not they have our label. Anyone's autoscaler may conflict
 /// with scaling on demand.
-const UNLABELLED: [Resource; 3] =
-    [Resource::AUTOSCALER, Resource::INGRESS_CLASS, Resource::LIMIT_RANGE];
+const UNLABELLED: [Resource; 5] = [
+    Resource::AUTOSCALER,
+    Resource::INGRESS_CLASS,
+    Resource::LIMIT_RANGE,
+    Resource::PRIORITY_CLASS,
+    Resource::QUOTA,
+];
 
 /// `foreign` are the served kinds that the cluster serves itself.
 pub(crate) fn watched(foreign: &[Resource]) -> impl Iterator<Item = Resource> {
@@ -38,6 +43,8 @@ pub(crate) fn watched(foreign: &[Resource]) -> impl Iterator<Item = Resource> {
         Resource::JOB,
         Resource::EVENT,
         Resource::LIMIT_RANGE,
+        Resource::QUOTA,
+        Resource::PRIORITY_CLASS,
         Resource::INGRESS_CLASS,
     ];
     let is_needed = |resource: &Resource| match *resource {

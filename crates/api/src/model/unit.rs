@@ -15,10 +15,10 @@ pub struct Unit {
     pub name: String,
     pub(crate) children: Vec<Unit>,
     #[serde(deserialize_with = "non_empty")]
-    pub(crate) r#type: Option<String>,
+    pub r#type: Option<String>,
     #[serde(deserialize_with = "non_empty")]
     pub(crate) implementation: Option<String>,
-    pub(crate) methods: Vec<String>,
+    pub methods: Vec<String>,
     pub(crate) endpoint: Endpoint,
     pub parameters: Vec<Parameter>,
     #[serde(deserialize_with = "non_empty")]

@@ -7,7 +7,8 @@ use candor_api::calls::CRON_JOB_LABEL;
 use serde_json::{Value, json};
 
 use super::pods::{add_pull_secret, literal_variable, restricted, with_derived_defaults};
-use super::resources::{Role, complete, limit_ranges};
+use super::resources::{Role, complete, reads};
+use super::trigger::{bind, pace_schedule};
 use super::{MANAGED_LABEL, Target, failure, function, inherited, key, shortened, trigger_labels};
 use crate::json::merged;
 use crate::key::{Key, Resource};
@@ -20,10 +21,12 @@ const SHORTEST_DEADLINE_SECONDS: u64 = 60;
 
 impl Planner for CronJobTrigger {
     fn reads(&self) -> Vec<Key> {
+        let pods = key(Resource::DEPLOYMENT, &self.metadata, &self.spec.function_name);
         let target = Target::reads(&self.metadata, &self.spec.function_name);
         target
             .into_iter()
-            .chain([limit_ranges(self.namespace()), failure::reports_in(self.namespace())])
+            .chain(reads(self.namespace()))
+            .chain([failure::reports_in(self.namespace()), pods])
             .collect()
     }
 
@@ -42,7 +45,10 @@ impl Planner for CronJobTrigger {
         };
         let (ours, kubeless) = (named(self.name()), named(&self.spec.function_name));
         let function = key(Resource::FUNCTION, &self.metadata, &self.spec.function_name);
-        let mut plan = Plan { owner: Some(function.clone()), ..Plan::default() };
+        let mut plan = Plan::default();
+        if let Err(need) = bind(&mut plan, &function, world) {
+            return Plan::needing(need);
+        }
         match failure::of_trigger(&function, world) {
             Ok(Some(failure)) => failure.report(&mut plan),
             Ok(None) => {}
@@ -55,7 +61,13 @@ impl Planner for CronJobTrigger {
         match Target::find(world, &function) {
             Ok(target) => {
                 let wish = Wish::Apply(cron_job(self, &ours.name, payload, &target, world));
-                plan.children.push(Child { key: ours, wish });
+                plan.children.push(Child { key: ours.clone(), wish });
+                let annotations = function_annotations(self, world);
+                let inputs = json!([target.port, target.timeout.as_secs(), annotations]);
+                let pods = world.get(&world.key(Resource::DEPLOYMENT, &function.name));
+                if let Err(need) = pace_schedule(&mut plan, &ours.name, &inputs, pods, world) {
+                    return Plan::needing(need);
+                }
             }
             Err(cause) => plan.obstacle = Some(cause),
         }
@@ -86,7 +98,7 @@ fn cron_job(
             "image": world.image,
             "command": ["/candor", "pod", "call", url, "--timeout", deadline.to_string(), "--trigger", trigger.name()],
             "env": payload.map(|payload| [literal_variable("CANDOR_PAYLOAD", &payload)]),
-            "resources": complete(json!({}), Role::Function, trigger.namespace(), world),
+            "resources": complete(json!({}), Role::Trigger, &Value::Null, world),
             "securityContext": restricted(),
             "terminationMessagePolicy": "FallbackToLogsOnError",
         }],

@@ -46,7 +46,9 @@ impl Planner for HttpTrigger {
         let mut plan = Plan { look_again: has_password.then_some(SECRET_POLL), ..Plan::default() };
         let function = key(Resource::FUNCTION, &self.metadata, &self.spec.function_name);
         let target = Target::find(world, &function);
-        plan.owner = Some(function);
+        if let Err(need) = super::trigger::bind(&mut plan, &function, world) {
+            return Plan::needing(need);
+        }
         let route = Route::new(self, world, world.get(&ingress_key));
         let guards =
             check_annotations(self).and(route.check_password(world)).and(route.check_guards());

@@ -3,6 +3,7 @@
 mod autoscaler;
 mod cron_trigger;
 mod failure;
+mod former_user;
 mod function;
 mod gateway;
 mod http_trigger;
@@ -15,6 +16,7 @@ mod resources;
 mod rollout;
 pub(crate) mod scaling;
 mod store;
+pub(crate) mod trigger;
 
 use std::collections::BTreeMap;
 
@@ -83,7 +85,7 @@ impl Planner for KeepChildren {
 
     fn plan(&self, world: &World<'_>) -> Plan {
         let earlier = |field: &str| (field.to_owned(), world.parent["status"][field].clone());
-        let status = ["revision", "lastGoodRevision"].map(earlier).into_iter().collect();
+        let status = ["revision", "lastGoodRevision", trigger::BOUND].map(earlier).into_iter().collect();
         let mut plan = Plan { keeps_others: true, status, ..Plan::default() };
         if let Some(failure) = failure::Failure::recorded(world.parent) {
             failure.report(&mut plan);
@@ -172,6 +174,8 @@ fn with_digest(start: &str, of: &str, longest: usize) -> String {
     format!("{}-{digest}", start.trim_end_matches(['-', '.']))
 }
 
+#[cfg(test)]
+mod adoption_tests;
 #[cfg(test)]
 mod tests;
 #[cfg(test)]

@@ -11,7 +11,8 @@ use super::gateway::SECRET_POLL;
 use super::pods::{
     RUN_FOLDER, add_pull_secret, literal_variable, restricted, with_derived_defaults,
 };
-use super::resources::{Role, complete, limit_ranges};
+use super::resources::{Role, complete, reads};
+use super::trigger::pace_consumer;
 use super::{MANAGED_LABEL, Target, function, inherited, key, shortened, trigger_labels};
 use crate::json::{merged, remove};
 use crate::key::{Key, Resource, items, text};
@@ -26,10 +27,7 @@ const SECONDS_TO_SETTLE: u64 = 30;
 
 impl Planner for NatsTrigger {
     fn reads(&self) -> Vec<Key> {
-        Target::reads(&self.metadata, "")
-            .into_iter()
-            .chain([limit_ranges(self.namespace())])
-            .collect()
+        Target::reads(&self.metadata, "").into_iter().chain(reads(self.namespace())).collect()
     }
 
     fn plan(&self, world: &World<'_>) -> Plan {
@@ -71,7 +69,9 @@ impl Planner for NatsTrigger {
             key: key(Resource::DEPLOYMENT, &self.metadata, &name),
             wish: Wish::Apply(deployment(self, &name, &subscription, world)),
         });
-        plan
+        let recipients = subscription.recipients.iter().map(|it| (&it.url, it.timeout.as_secs()));
+        let inputs = json!([world.settings.nats_url(), Vec::from_iter(recipients)]);
+        pace_consumer(&mut plan, &name, &inputs, world).map_or_else(Plan::needing, |()| plan)
     }
 }
 
@@ -157,7 +157,7 @@ fn deployment(
             "command": command(step),
             "env": env,
             "volumeMounts": mounts,
-            "resources": complete(json!({}), Role::Executor, trigger.namespace(), world),
+            "resources": complete(json!({}), Role::Trigger, &Value::Null, world),
             "securityContext": restricted(),
             "terminationMessagePolicy": "FallbackToLogsOnError",
         })

@@ -1,6 +1,5 @@
 use candor_api::Settings;
 
-use super::resources::{Role, complete, limit_ranges};
 use super::*;
 use crate::key::items;
 use crate::plan::{Answers, Need, Wish};
@@ -127,32 +126,6 @@ fn the_users_pod_is_merged_and_their_own_containers_are_left_as_written() {
 }
 
 #[test]
-fn resources_come_from_the_manifest_then_a_limit_range_then_the_defaults() {
-    let settings = Settings::default();
-    for (written, range, request, limit) in [
-        (json!({}), json!({}), json!("64Mi"), json!("512Mi")),
-        (json!({"limits": {"memory": "32Mi"}}), json!({}), Value::Null, json!("32Mi")),
-        (json!({"requests": {"memory": "2Gi"}}), json!({}), json!("2Gi"), json!("2Gi")),
-        (json!({}), json!({"default": {"memory": "1Gi"}}), Value::Null, Value::Null),
-        (json!({}), json!({"defaultRequest": {"memory": "1Gi"}}), Value::Null, json!("1Gi")),
-        (json!({}), json!({"default": {"cpu": "1"}}), json!("64Mi"), json!("512Mi")),
-    ] {
-        let limits = json!({"spec": {"limits": [crate::json::merged(range.clone(), json!({"type": "Container"}))]}});
-        let resources = complete(
-            written.clone(),
-            Role::Function,
-            Some("shop"),
-            &world(&settings, [(limit_ranges(Some("shop")), limits)]),
-        );
-        assert_eq!(
-            (&resources["requests"]["memory"], &resources["limits"]["memory"]),
-            (&request, &limit),
-            "{written} {range}"
-        );
-    }
-}
-
-#[test]
 fn old_autoscalers_are_converted() {
     let service = json!({"kind": "Service", "name": "app"});
     let current = json!({"type": "Pods", "pods": {"metric": {"name": "m"}, "target": {"type": "AverageValue", "averageValue": "1"}}});
@@ -246,9 +219,9 @@ fn a_models_service_can_wake_the_old_predictor_until_the_new_one_serves() {
 fn a_models_children_keep_within_the_servers_limits() {
     let children = canary(10);
     assert!(children.iter().all(|(key, _)| key.name.len() <= 63));
-    let delay = "/spec/template/spec/containers/0/lifecycle/preStop/sleep/seconds";
-    let delays: Vec<_> = children.iter().filter_map(|(_, child)| child.pointer(delay)).collect();
-    assert_eq!(delays, [1, 1]);
+    let grace = "/spec/template/spec/terminationGracePeriodSeconds";
+    let graces: Vec<_> = children.iter().filter_map(|(_, child)| child.pointer(grace)).collect();
+    assert_eq!(graces, [1, 1, 200]);
 }
 
 /// The names of the containers that mount the store's token.
@@ -268,7 +241,7 @@ fn token_holders(pod: &Value) -> Vec<&str> {
 }
 
 #[test]
-fn only_the_install_container_gets_the_stores_token_and_only_while_there_is_a_store() {
+fn only_installers_get_the_stores_token_and_only_while_there_is_a_store() {
     let unit = json!({"name": "m", "implementation": "PYTHON_SERVER", "modelUri": "s3://a/b"});
     let model = json!({
         "apiVersion": "machinelearning.seldon.io/v1", "kind": "SeldonDeployment",
@@ -276,11 +249,11 @@ fn only_the_install_container_gets_the_stores_token_and_only_while_there_is_a_st
         "spec": {"predictors": [{"name": "main", "graph": unit}]},
     });
     let off = Settings::parse([("store.capacity".into(), "0".into())].into()).0;
-    for (parent, holder) in
-        [(function("app", json!({"deps": "six"})), "install"), (model, "m-install")]
+    for (parent, holders) in
+        [(function("app", json!({"deps": "six"})), "install"), (model, "m-model-fetcher m-install")]
     {
         let pod = &children(&parent)["Deployment"]["spec"]["template"]["spec"];
-        assert_eq!(token_holders(pod), [holder]);
+        assert_eq!(token_holders(pod).join(" "), holders);
         let plan = first_plan(&parent, world(&off, []));
         assert!(!format!("{plan:?}").contains("candor-store"));
     }

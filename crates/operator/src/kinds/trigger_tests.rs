@@ -47,6 +47,7 @@ fn plan(parent: &Value, classes: &[Value], other: Option<Value>) -> Plan {
         match plan.need.take() {
             Some(Need::Fresh(key)) => drop(world.answers.fresh.insert(key, other.clone())),
             Some(Need::FreshPods(labels)) => drop(world.answers.fresh_pods.insert(labels, vec![])),
+            Some(Need::Children) => world.answers.children = Some(Vec::new()),
             Some(Need::Family) => world.answers.family = Some(Vec::new()),
             _ => return plan,
         }

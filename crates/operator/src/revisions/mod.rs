@@ -50,6 +50,8 @@ pub(crate) struct Rollout {
     /// The Deployments get a revision that has to start before it is known to work.
     pub(crate) is_unproven: bool,
     pub(crate) turn: Turn,
+    /// It has yet to run well on this Candor.
+    pub(crate) is_upgrading: bool,
     /// The Deployments that run the last good revision in place of an edit.
     pub(crate) held_back: Vec<String>,
 }
@@ -81,6 +83,7 @@ pub(crate) fn roll_out(
 
     set_pods(&mut plan, &wanted);
     plan.rollout.turn = turn(&latest, &changed);
+    plan.rollout.is_upgrading = latest.change == Change::Upgrade && latest.phase != Phase::Complete;
     plan.rollout.is_unproven = latest.phase == Phase::Progressing;
     if let Some(good) = good.filter(|_| latest.phase != Phase::Complete) {
         keep_what_serves(&mut plan, &good.record, children);

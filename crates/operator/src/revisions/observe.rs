@@ -64,6 +64,14 @@ impl<'a> Changed<'a> {
         })
     }
 
+    /// It was just restored and has no pods to keep, or a new quota refuses pods without limits.
+    fn cannot_wait(&self) -> bool {
+        self.present.is_none_or(|present| {
+            let mut conditions = items(present, "/status/conditions").iter();
+            conditions.any(|it| text(it, "/message").contains("must specify limits."))
+        })
+    }
+
     fn is_exclusive(&self) -> bool {
         let strategy = &self.planned["spec"]["strategy"];
         let surge = &strategy["rollingUpdate"]["maxSurge"];
@@ -131,7 +139,10 @@ pub(super) fn situation<'a>(
     };
     if now.has_fallback && !now.is_proven {
         match latest.phase {
-            Phase::Pending => now.has_turn = !now.is_stopped && world.upgrade_turn()?,
+            Phase::Pending => {
+                let cannot_wait = replacing().any(Changed::cannot_wait);
+                now.has_turn = !now.is_stopped && (cannot_wait || world.upgrade_turn()?);
+            }
             _ => now.cause = cause(changed, world)?,
         }
     }

@@ -253,7 +253,9 @@ fn operator_rights(kinds: &[Kind]) -> [Manifest; 5] {
             rule("networking.k8s.io", &["ingresses"], &manage),
             rule("policy", &["poddisruptionbudgets"], &manage),
             rule("traefik.io", &["middlewares"], &manage),
-            rule("", &["pods", "limitranges"], &["list", "watch"]),
+            rule("", &["pods", "limitranges", "resourcequotas"], &["list", "watch"]),
+            // A quota may count only the pods of the default class.
+            rule("scheduling.k8s.io", &["priorityclasses"], &["list", "watch"]),
             // For a pod that got other packages than the rest of its revision.
             rule("", &["pods"], &["delete"]),
             rule("apps", &["replicasets"], &["list"]),

@@ -34,6 +34,13 @@ use crate::delivery::parse_duration;
 use crate::failure::Failure;
 use crate::output;
 
+const AFTER_AN_UPGRADE: &str = "\
+functions, models and NATS consumers now move to it, three at a time, and those that sleep after they next wake
+  one that fails keeps its earlier pods, and three failures stop the rest
+  to watch: kubectl get functions,seldondeployments -A -o custom-columns=\
+NAMESPACE:.metadata.namespace,NAME:.metadata.name,LATEST:.status.revision,SERVING:.status.lastGoodRevision,WARNINGS:.status.warnings
+  keep the earlier image in the registry until LATEST and SERVING agree for each";
+
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  candor install --registry registry.example.com/team --mirror")]
 pub(crate) struct Install {
@@ -114,7 +121,8 @@ impl Install {
         rivals::check(&client, self.take_over).await?;
         operator.without = rivals::native_kinds(&client).await?;
         operator.settings = changes.applied_to(stored_settings(&client).await?);
-        operator.replicas = operator.replicas.max(stored_replicas(&client).await?);
+        let (replicas, former_image) = stored_operator(&client).await?;
+        operator.replicas = operator.replicas.max(replicas);
         operator.store = store_volume::running(&client, &operator).await?;
         let mirror = self.mirror.intent(mirror::installed(&client).await?.as_ref())?;
         if let Some(name) = operator.pull_secret() {
@@ -136,7 +144,11 @@ impl Install {
         store_volume::settle(&client, &operator, self.timeout).await?;
         // Only now, when the image is known to run, does it go to every node.
         mirror.carry_out(&client, &operator, self.timeout).await?;
-        output::result(format!("Candor is ready in {SYSTEM_NAMESPACE}, as {}", operator.image))
+        output::result(format!("Candor is ready in {SYSTEM_NAMESPACE}, as {}", operator.image))?;
+        if former_image.is_some_and(|image| image != operator.image) {
+            output::progress(AFTER_AN_UPGRADE);
+        }
+        Ok(())
     }
 }
 
@@ -183,12 +195,14 @@ async fn remove_settings(client: &Client, changes: &Changes) -> Result<(), Failu
     }
 }
 
-/// An administrator may have added a standby, which an upgrade must not take away.
-async fn stored_replicas(client: &Client) -> Result<i32, Failure> {
+/// Its replicas, as an upgrade must not take away an administrator's standby, and its image.
+async fn stored_operator(client: &Client) -> Result<(i32, Option<String>), Failure> {
     let stored = Api::<Deployment>::namespaced(client.clone(), SYSTEM_NAMESPACE);
     let stored = stored.get_opt(OPERATOR).await;
     let stored = stored.map_err(|error| failed("read the operator's Deployment", &error))?;
-    Ok(stored.and_then(|deployment| deployment.spec?.replicas).unwrap_or_default())
+    let spec = stored.and_then(|deployment| deployment.spec).unwrap_or_default();
+    let image = spec.template.spec.and_then(|pod| pod.containers.into_iter().next()?.image);
+    Ok((spec.replicas.unwrap_or_default(), image))
 }
 
 async fn check_pull_secret(client: &Client, namespace: &str, name: &str) -> Result<(), Failure> {

@@ -10,9 +10,9 @@ use tempfile::TempDir;
 
 use crate::harness::eventually;
 
-pub(super) const PASSWORD: &str = "never-to-be-shown";
+pub(crate) const PASSWORD: &str = "never-to-be-shown";
 
-pub(super) struct Broker {
+pub(crate) struct Broker {
     address: SocketAddr,
     folder: TempDir,
     process: Option<Child>,
@@ -20,7 +20,7 @@ pub(super) struct Broker {
 
 impl Broker {
     /// One that has not started. Its user `app` may subscribe to anything but `forbidden`.
-    pub(super) fn on(host: &str) -> Self {
+    pub(crate) fn on(host: &str) -> Self {
         let address = TcpListener::bind((host, 0)).unwrap().local_addr().unwrap();
         let folder = tempfile::tempdir().unwrap();
         let permissions = json!({"subscribe": {"deny": ["forbidden"]}});
@@ -33,11 +33,11 @@ impl Broker {
         Self { address, folder, process: None }
     }
 
-    pub(super) fn url(&self) -> String {
+    pub(crate) fn url(&self) -> String {
         format!("nats://{}", self.address)
     }
 
-    pub(super) fn start(&mut self) -> Client {
+    pub(crate) fn start(&mut self) -> Client {
         let mut server = Command::new("/usr/sbin/nats-server");
         server.arg("-c").arg(self.folder.path().join("config")).stderr(Stdio::null());
         self.process = Some(server.spawn().expect("`lab/lab up` installs nats-server"));
@@ -65,14 +65,14 @@ impl Drop for Broker {
     }
 }
 
-pub(super) struct Client(BufReader<TcpStream>);
+pub(crate) struct Client(BufReader<TcpStream>);
 
 impl Client {
     pub(super) fn send(&mut self, line: &str) {
         self.0.get_mut().write_all(format!("{line}\r\n").as_bytes()).unwrap();
     }
 
-    pub(super) fn publish(&mut self, subject: &str, body: &str) {
+    pub(crate) fn publish(&mut self, subject: &str, body: &str) {
         self.send(&format!("PUB {subject} {}\r\n{body}", body.len()));
     }
 

@@ -1,6 +1,6 @@
 //! NATS triggers, against a real nats-server.
 
-mod broker;
+pub(crate) mod broker;
 mod chaos;
 mod local;
 

@@ -67,8 +67,7 @@ fn every_edit_of_a_trigger_reaches_its_child() {
         ns.wait_for(child, "to lose it", |found| {
             found["metadata"]["annotations"]["note"].is_null()
         });
-        let owners = ns.wait_until_ready(trigger)["metadata"]["ownerReferences"].take();
-        assert_eq!((&owners[0]["name"], &owners[1]), (&json!("other"), &Value::Null));
+        assert_eq!(ns.wait_until_ready(trigger)["status"]["function"], "other");
     }
 }
 

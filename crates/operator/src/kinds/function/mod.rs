@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use self::source::Source;
 use super::pods::with_derived_defaults;
-use super::{MANAGED_LABEL, failure, inherited, resources, scaling};
+use super::{MANAGED_LABEL, failure, former_user, inherited, resources, scaling};
 use crate::json::{fill, map_at, merged, remove};
 use crate::key::{Key, Resource};
 use crate::pins;
@@ -25,8 +25,9 @@ impl Planner for Function {
     fn reads(&self) -> Vec<Key> {
         let rivals =
             Scaling::of(&self.metadata.annotations).map(|_| scaling::autoscalers(self.namespace()));
-        [resources::limit_ranges(self.namespace()), failure::reports_in(self.namespace())]
+        resources::reads(self.namespace())
             .into_iter()
+            .chain([failure::reports_in(self.namespace())])
             .chain(rivals)
             .collect()
     }
@@ -74,6 +75,7 @@ fn plan(function: &Function, world: &World<'_>) -> Result<Plan, Need> {
         deployments: vec![name.to_owned()],
         stored: source.as_ref().map(Source::fields).unwrap_or_default(),
     };
+    former_user::keep(&mut plan, &workload.deployments, world)?;
     pins::hold(&mut plan, &workload.deployments, world)?;
     roll_out(plan, workload, world)
 }

@@ -5,7 +5,7 @@ use candor_api::model::stop::LONGEST_LINGER;
 use candor_api::{Function, FunctionSpec};
 use serde_json::{Value, json};
 
-use super::{Ports, Source};
+use super::{Ports, Source, selector};
 use crate::json::{fill, map_at, merged, unique_by};
 use crate::key::{items, text};
 use crate::kinds::pods::{
@@ -40,7 +40,7 @@ pub(super) fn spec(
         add_runtime(function, &mut main, &pod, world);
         let resources =
             resources_only.first().map_or(json!({}), |first| map_at(first, "/resources"));
-        let resources = complete(resources, Role::Install, function.namespace(), world);
+        let resources = complete(resources, Role::Install, &pod, world);
         let (mut prepare, mut install) =
             init_containers(function, source, &main, &resources, world);
         let for_store = source.pin(&mut prepare, install.as_mut(), world);
@@ -53,6 +53,9 @@ pub(super) fn spec(
         add_pull_secret(&mut pod, world);
         fill(&mut pod, json!({"securityContext": {"fsGroup": 1000}}));
     }
+    if pod["affinity"].is_null() {
+        pod["affinity"] = spread_over_nodes(function);
+    }
     containers.insert(0, main);
     pod["containers"] = json!(containers);
     pod["initContainers"] = json!((!init.is_empty()).then_some(init));
@@ -60,6 +63,13 @@ pub(super) fn spec(
         pod,
         json!({"terminationGracePeriodSeconds": function.spec.timeout().as_secs() + GRACE_MARGIN_SECONDS}),
     )
+}
+
+/// Kubeless's default, so that the loss of a node seldom takes all of a function's pods.
+fn spread_over_nodes(function: &Function) -> Value {
+    let term = json!({"labelSelector": {"matchLabels": selector(function)}, "topologyKey": "kubernetes.io/hostname"});
+    let preferred = [json!({"weight": 100, "podAffinityTerm": term})];
+    json!({"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}})
 }
 
 /// What Kubeless's contract gives any function, also one with an image of its own.
@@ -112,8 +122,7 @@ fn add_runtime(function: &Function, container: &mut Value, pod: &Value, world: &
     ));
 
     container["image"] = json!(world.settings.runtime_image(&function.spec.runtime()));
-    container["resources"] =
-        complete(map_at(container, "/resources"), Role::Function, function.namespace(), world);
+    container["resources"] = complete(map_at(container, "/resources"), Role::Function, pod, world);
     container["securityContext"] = security_context(map_at(container, "/securityContext"), pod);
     fill(container, json!({"command": [BINARY, "pod", "serve"]}));
 }

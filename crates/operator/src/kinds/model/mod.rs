@@ -1,6 +1,7 @@
 //! A SeldonDeployment gives each predictor its Deployments and Services, and one Service for all.
 
 mod front;
+mod labels;
 mod pod;
 mod server;
 mod status;
@@ -10,8 +11,7 @@ mod unit;
 mod weights;
 
 use candor_api::model::{
-    ComponentSpec, GRPC_PORT, HTTP_PORT, PodLayout, Predictor, PredictorLayout, annotation,
-    child_name,
+    GRPC_PORT, HTTP_PORT, PodLayout, Predictor, PredictorLayout, annotation, child_name,
 };
 use candor_api::scaling::Scaling;
 use candor_api::{Kind, SeldonDeployment};
@@ -20,7 +20,9 @@ use serde_json::{Value, json};
 pub(super) use self::front::SPLITTER_LABEL;
 pub(super) use self::status::describe;
 use super::pods::with_derived_defaults;
-use super::{MANAGED_LABEL, autoscaler, inherited, key, resources, scaling, shortened};
+use super::{
+    MANAGED_LABEL, autoscaler, former_user, inherited, key, resources, scaling, shortened,
+};
 use crate::json::{map_at, merged};
 use crate::key::{Key, Resource};
 use crate::pins;
@@ -39,7 +41,7 @@ struct Ports {
 impl Planner for SeldonDeployment {
     fn reads(&self) -> Vec<Key> {
         let mut reads = vec![front::service_key(self)];
-        reads.push(resources::limit_ranges(self.namespace()));
+        reads.extend(resources::reads(self.namespace()));
         if self.spec.predictors.iter().any(|predictor| scaling_of(self, predictor).is_some()) {
             reads.push(scaling::autoscalers(self.namespace()));
         }
@@ -76,6 +78,7 @@ fn plan(model: &SeldonDeployment, world: &World<'_>) -> Result<Plan, Need> {
     }
     let deployments = layout.iter().flat_map(deployments).map(str::to_owned).collect();
     let workload = Workload { kind: Kind::SeldonDeployment, deployments, stored: [].into() };
+    former_user::keep(&mut plan, &workload.deployments, world)?;
     pins::hold(&mut plan, &workload.deployments, world)?;
     match roll_out(plan, workload, world)? {
         blocked if blocked.keeps_others => Ok(blocked),
@@ -118,7 +121,10 @@ impl Draft<'_> {
             for container in pod.containers.iter().filter(|container| container.unit.is_some()) {
                 let label = json!({shortened(format!("seldon-app-svc-{}", container.name), 63): container.service});
                 let ports = Ports { http: container.http_port, grpc: container.grpc_port };
-                let metadata = json!({"labels": merged(label.clone(), entrance.clone()), "annotations": predictor.annotations});
+                let labels = [label.clone(), entrance.clone()]
+                    .into_iter()
+                    .fold(labels::of(predictor, container.unit), merged);
+                let metadata = json!({"labels": labels, "annotations": predictor.annotations});
                 self.add_service(&container.service, metadata, service_spec(&label, ports, ports));
                 selector = merged(selector, label);
             }
@@ -135,13 +141,17 @@ impl Draft<'_> {
                 name,
                 predictor,
                 None,
-                pod::for_executor(model, predictor, &graph, self.world),
+                pod::for_executor(predictor, &graph, self.world),
             );
             self.add_deployment(
                 name,
                 entrance.clone(),
                 json!({"replicas": replicas, "template": template}),
             );
+        }
+        let entrance_pods = self.plan.body(Resource::DEPLOYMENT, entrance_deployment(layout));
+        if let Some(deployment) = entrance_pods.filter(|_| layout.has_executor) {
+            deployment["metadata"]["labels"][labels::HAS_EXECUTOR] = json!("true");
         }
         let ports = entrance_ports(layout);
         let mut levels = [&model.spec.annotations].into_iter().chain(&model.metadata.annotations);
@@ -152,7 +162,7 @@ impl Draft<'_> {
         );
         self.add_service(
             &layout.service,
-            json!({"labels": entrance, "annotations": predictor.annotations}),
+            json!({"labels": merged(entrance, labels::of(predictor, [])), "annotations": predictor.annotations}),
             spec,
         );
         Ok(())
@@ -174,7 +184,7 @@ impl Draft<'_> {
         let deployment = json!({
             "replicas": replicas.filter(|_| scaling.is_none()),
             "progressDeadlineSeconds": predictor.progress_deadline_seconds,
-            "template": self.template(name, predictor, component, spec),
+            "template": self.template(name, predictor, Some(pod), spec),
         });
         self.add_deployment(name, selector.clone(), deployment);
         if let Some(written) = scaling {
@@ -196,17 +206,19 @@ impl Draft<'_> {
         &self,
         name: &str,
         predictor: &Predictor,
-        component: Option<&ComponentSpec>,
+        pod: Option<&PodLayout<'_>>,
         spec: Value,
     ) -> Value {
-        let own = json!(component.map(|component| &component.metadata));
-        let labels = [json!(predictor.labels), json!({"app": name, "version": predictor.name})];
+        let own = json!(pod.and_then(|pod| pod.component).map(|component| &component.metadata));
+        let units = pod.iter().flat_map(|pod| &pod.containers).filter_map(|it| it.unit);
+        let defaults = json!({"app": name, "version": predictor.name, "fluentd": "true"});
+        let labels = [map_at(&own, "/labels"), json!(predictor.labels), defaults];
         let scraping = json!({"prometheus.io/scrape": "true", "prometheus.io/path": "/prometheus"});
         let mut shared = self.model.spec.annotations.clone();
         shared.retain(|key, _| annotation::reaches(key, &predictor.name));
         let annotations = [json!(predictor.annotations), json!(shared), scraping];
         let metadata = json!({
-            "labels": labels.into_iter().fold(map_at(&own, "/labels"), merged),
+            "labels": labels.into_iter().fold(labels::of(predictor, units), merged),
             "annotations": annotations.into_iter().fold(map_at(&own, "/annotations"), merged),
         });
         json!({"metadata": metadata, "spec": spec})

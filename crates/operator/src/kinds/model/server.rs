@@ -99,7 +99,7 @@ impl Place<'_> {
         prepend(container, "env", "name", runtime_variables(world).into_iter().chain(own));
         mount(container, "/tmp", json!({"name": self.name_for("tmp"), "emptyDir": {}}), needs);
         container["resources"] =
-            complete(map_at(container, "/resources"), Role::Model, self.model.namespace(), world);
+            complete(map_at(container, "/resources"), Role::Model, self.pod, world);
         container["securityContext"] =
             security_context(map_at(container, "/securityContext"), self.pod);
         if text(container, "/image").is_empty() {

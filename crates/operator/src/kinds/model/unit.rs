@@ -138,7 +138,7 @@ impl Place<'_> {
         let mut init = json!({
             "name": name,
             "envFrom": self.credentials(),
-            "resources": complete(json!({}), Role::Install, self.model.namespace(), self.world),
+            "resources": complete(json!({}), Role::Install, self.pod, self.world),
             "securityContext": security_context(json!({}), self.pod),
             "terminationMessagePolicy": "FallbackToLogsOnError",
         });

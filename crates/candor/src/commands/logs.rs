@@ -1,18 +1,20 @@
 //! `candor logs`: the output of every container of an object's pods.
 
+mod pods;
+
 use std::collections::HashSet;
 use std::io::{self, Write};
 use std::time::Duration;
 
-use candor_api::calls::CRON_JOB_LABEL;
-use candor_api::{Kind, causes, printable, revision};
+use candor_api::{Kind, causes, printable};
 use futures::stream::FuturesUnordered;
 use futures::{AsyncBufReadExt, AsyncReadExt, StreamExt};
-use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
+use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DynamicObject, ListParams, LogParams};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, ResourceExt};
 
+use self::pods::{Run, Scope, runs};
 use crate::cluster::{self, Cluster, Phase, State, Target, failed};
 use crate::failure::Failure;
 use crate::output;
@@ -72,50 +74,6 @@ fn parse_since(text: &str) -> Result<Since, &'static str> {
     since.ok_or(
         "write a duration such as 10m, or a time with its offset such as 2030-01-31T09:00:00Z",
     )
-}
-
-/// Which pods to read.
-enum Scope<'a> {
-    /// Those of the workloads with these kinds and names.
-    Workloads(Vec<(&'a str, &'a str)>),
-    /// Those of a config, with the hooks of the revisions from `latest` on.
-    Config {
-        name: &'a str,
-        latest: i64,
-    },
-    Revision {
-        name: &'a str,
-        number: i64,
-    },
-}
-
-impl Scope<'_> {
-    fn has(&self, pod: &Pod) -> bool {
-        let hook_of = pod.labels().get(revision::POD_FOR);
-        let controllers =
-            pod.owner_references().iter().filter(|it| it.kind == "ReplicationController");
-        let number = |config: &str| {
-            let revision = hook_of.or(controllers.clone().next().map(|owner| &owner.name))?;
-            revision.strip_prefix(config)?.strip_prefix('-')?.parse::<u32>().ok().map(i64::from)
-        };
-        match *self {
-            Self::Workloads(ref children) => belongs(pod, children),
-            Self::Config { name, latest } => {
-                number(name).is_some_and(|it| hook_of.is_none() || it >= latest)
-            }
-            Self::Revision { name, number: wanted } => number(name) == Some(wanted),
-        }
-    }
-}
-
-/// One run of one container.
-#[derive(Debug, PartialEq)]
-struct Run {
-    id: String,
-    pod: String,
-    container: String,
-    is_previous: bool,
-    is_live: bool,
 }
 
 /// Why printing ends early.
@@ -293,82 +251,9 @@ fn write_line(source: &str, line: &[u8]) -> Result<(), Stop> {
     })
 }
 
-/// Whether a pod comes from one of these workloads. A ReplicaSet adds one word to the name of its
-/// Deployment. The pod of a trial that has failed outlasts that Deployment for a moment.
-fn belongs(pod: &Pod, children: &[(&str, &str)]) -> bool {
-    if let Some(cron_job) = pod.labels().get(CRON_JOB_LABEL) {
-        return children.contains(&("CronJob", cron_job));
-    }
-    pod.owner_references().iter().any(|owner| {
-        let maker = owner.name.rsplit_once('-').unwrap_or_default().0;
-        match owner.kind.as_str() {
-            "ReplicaSet" => [maker, maker.trim_end_matches(".trial")]
-                .iter()
-                .any(|name| children.contains(&("Deployment", name))),
-            kind => children.contains(&(kind, &owner.name)),
-        }
-    })
-}
-
-/// The runs whose logs the node still has, oldest first.
-fn runs(pod: &Pod) -> Vec<Run> {
-    let lists = pod
-        .status
-        .iter()
-        .flat_map(|status| [&status.init_container_statuses, &status.container_statuses]);
-    let runs_of = |status: &ContainerStatus| {
-        let state = status.state.clone().unwrap_or_default();
-        let run = |id, is_previous| Run {
-            id,
-            pod: pod.name_any(),
-            container: status.name.clone(),
-            is_previous,
-            is_live: !is_previous && state.running.is_some(),
-        };
-        let current = status
-            .container_id
-            .clone()
-            .filter(|_| state.running.is_some() || state.terminated.is_some());
-        // A node keeps one dead container, which is the current one if that has ended.
-        let previous = status
-            .last_state
-            .clone()
-            .and_then(|last| last.terminated?.container_id)
-            .filter(|_| state.terminated.is_none());
-        [previous.map(|id| run(id, true)), current.map(|id| run(id, false))]
-    };
-    lists.flatten().flatten().flat_map(runs_of).flatten().collect()
-}
-
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
-
-    #[test]
-    fn a_config_shows_all_its_pods_and_its_latest_hooks() {
-        let scopes = [
-            Scope::Config { name: "shop", latest: 2 },
-            Scope::Revision { name: "shop", number: 1 },
-        ];
-        for (revision, is_hook, expected) in [
-            ("shop-1", false, [true, true]),
-            ("shop-1", true, [false, true]),
-            ("shop-3", true, [true, false]),
-            ("shop-1-2", false, [false, false]),
-            ("shop--1", false, [false, false]),
-            ("shopping-2", true, [false, false]),
-        ] {
-            let owner = json!({"apiVersion": "v1", "uid": "1", "kind": "ReplicationController", "name": revision});
-            let metadata = match is_hook {
-                true => json!({"labels": {revision::POD_FOR: revision}}),
-                false => json!({"ownerReferences": [owner]}),
-            };
-            let pod = serde_json::from_value(json!({"metadata": metadata})).unwrap();
-            assert_eq!(scopes.each_ref().map(|scope| scope.has(&pod)), expected, "{revision}");
-        }
-    }
 
     #[test]
     fn since_takes_a_duration_or_a_time_with_its_offset() {
@@ -383,27 +268,6 @@ mod tests {
             ("900years", None),
         ] {
             assert_eq!(parse_since(text).ok(), expected, "{text}");
-        }
-    }
-
-    #[test]
-    fn a_pod_belongs_to_its_own_workload_alone() {
-        for (kind, name, expected) in [
-            ("ReplicaSet", "shop-7dfb", true),
-            ("ReplicaSet", "shop-front-7dfb", false),
-            ("ReplicaSet", "shop.trial-7dfb", true),
-            ("Job", "shop", false),
-            ("Job", "trigger-shop", true),
-        ] {
-            let owner = json!({"apiVersion": "v1", "uid": "1", "kind": kind, "name": name});
-            let labels = (kind == "Job").then(|| json!({CRON_JOB_LABEL: name}));
-            let metadata = json!({"ownerReferences": [owner], "labels": labels});
-            let pod = serde_json::from_value(json!({"metadata": metadata})).unwrap();
-            assert_eq!(
-                belongs(&pod, &[("Deployment", "shop"), ("CronJob", "trigger-shop")]),
-                expected,
-                "{name}"
-            );
         }
     }
 }

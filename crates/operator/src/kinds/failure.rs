@@ -140,8 +140,12 @@ pub(super) fn of_trigger(function: &Key, world: &World<'_>) -> Result<Option<Fai
         }
     });
     // What was known of a run stays, when its pod is deleted or the function's report expires.
-    let failures = observed.into_iter().chain(Failure::recorded(world.parent));
-    let latest = failures.max_by_key(|it| (it.time.clone(), it.evidence.len()));
+    let detail = |evidence: &[String]| match evidence {
+        [line] if line.starts_with("job/") => 0,
+        lines => lines.len().min(2),
+    };
+    let failures = Failure::recorded(world.parent).into_iter().chain(observed);
+    let latest = failures.max_by_key(|it| (it.time.clone(), detail(&it.evidence)));
     Ok(latest.filter(|failure| *failure.time > *last_success.unwrap_or_default()))
 }
 

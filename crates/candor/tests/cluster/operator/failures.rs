@@ -119,6 +119,22 @@ fn a_triggers_error_outlives_its_pods_until_a_run_succeeds() {
 }
 
 #[test]
+fn logs_reach_a_revision_on_trial() {
+    let ns = Namespace::new();
+    let mut app = function("app", "return 'good'");
+    ns.put(&[app.clone()]);
+    ns.wait_until_ready("function/app");
+    app["spec"]["function"] =
+        json!("print('on trial'); raise ConnectionRefusedError('no database')");
+    ns.put(&[app]);
+    eventually("the trial's log", || {
+        let log = ns.words("logs function/app").stdout;
+        let is_its = |line: &str| line.starts_with("[app.trial-") && line.ends_with("on trial");
+        log.lines().any(is_its).then_some(()).ok_or(log.clone())
+    });
+}
+
+#[test]
 fn a_run_by_hand_follows_the_concurrency_policy() {
     let ns = Namespace::new();
     // No pod may start, so no run ends.

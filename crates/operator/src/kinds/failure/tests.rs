@@ -75,12 +75,17 @@ fn a_triggers_error_lasts_until_a_run_succeeds() {
         let error = vec!["KeyError".to_owned()];
         vec![event("T1", "a", &CallReport::RunFailed { trigger: trigger.into(), error })]
     };
+    let error = vec!["Old".to_owned(), "line".to_owned()];
+    let earlier =
+        vec![event("T0", "a", &CallReport::RunFailed { trigger: "nightly".into(), error })];
     let remembered = json!({"status": {"lastSuccessfulTime": "T2"}});
     follow(
         |world| of_trigger(&Resource::FUNCTION.key("shop", "app"), world),
         vec![
             ("no run", vec![], vec![], ""),
             ("a run fails", run(), report("other"), "it answered 500"),
+            ("its pod is deleted", vec![job("T1", "Failed")], vec![], "it answered 500"),
+            ("an earlier run's error", run(), earlier, "Old|line|it answered 500"),
             ("the function reports", run(), report("nightly"), "KeyError|it answered 500"),
             ("the report expires", run(), vec![], "KeyError|it answered 500"),
             ("the Job is deleted", vec![], vec![], "KeyError|it answered 500"),

@@ -88,7 +88,7 @@ pub(super) fn of_function(name: &str, world: &World<'_>) -> Result<Option<Failur
             message: "its calls fail".to_owned(),
             evidence: error.clone(),
             fix: format!(
-                "repair the code or what it calls; `candor logs function/{name} -n {namespace}` has every error"
+                "repair the code or what it calls; `candor logs function/{name} -n {namespace}` shows more while a pod runs"
             ),
             time: (*time).to_owned(),
             source: template_of(pod).to_owned(),

@@ -22,11 +22,11 @@ impl Cluster {
     /// To be called before the code loads, which may read a Secret's file that changes later.
     pub(super) fn reporting(&self) -> Option<Reporting> {
         let node = self.node?;
-        let at_start = secrets::of_this_container().redactor();
+        let at_start = secrets::of_this_function().redactor();
         let summarise = move |error: &str| {
             let mut error = error.to_owned();
             at_start.hide_in(&mut error);
-            secrets::of_this_container().redactor().hide_in(&mut error);
+            secrets::of_this_function().redactor().hide_in(&mut error);
             let lines = last_words::error_first(&error).into_iter();
             lines.map(|line| candor_why::redacted(&line, &[])).collect()
         };

@@ -1,5 +1,6 @@
 //! The values that this container may have been given by a Secret.
 
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
@@ -34,6 +35,15 @@ const LARGEST: u64 = 1 << 20;
 
 /// A container cannot tell which of its variables came from a Secret, so all of the user's count.
 pub(super) fn of_this_container() -> Secrets {
+    collect(is_setting)
+}
+
+/// For text that reaches an Event with no second look by the operator, which knows the Secrets.
+pub(super) fn of_this_function() -> Secrets {
+    collect(is_function_setting)
+}
+
+fn collect(is_setting: fn(&str, &str) -> bool) -> Secrets {
     let (mut secrets, mut public) = (Secrets::default(), vec!["candor".to_owned()]);
     for (name, value) in env::vars_os() {
         let (name, text) = (name.to_string_lossy(), value.to_string_lossy());
@@ -71,6 +81,16 @@ fn is_setting(name: &str, value: &str) -> bool {
     is_path || ((is_ours || is_service_link) && !candor_why::suggests_credential(name))
 }
 
+/// Whole names only, as a user's own may begin like a setting's.
+fn is_function_setting(name: &str, value: &str) -> bool {
+    const NAMES: &str = "FUNC_HANDLER FUNC_MEMORY_LIMIT FUNC_PORT FUNC_RUNTIME FUNC_TIMEOUT HOME \
+        HOSTNAME KUBELESS_INSTALL_VOLUME LANG MOD_NAME NODE_ENV NODE_VERSION PWD PYTHON_VERSION";
+    let is_address = value.parse::<IpAddr>().is_ok() || value.parse::<u16>().is_ok();
+    let is_service_link = (name.contains("_SERVICE_") || name.contains("_TCP_")) && is_address;
+    let is_known = name.starts_with("CANDOR_") || NAMES.split(' ').any(|known| known == name);
+    (is_known || is_service_link) && is_setting(name, value)
+}
+
 /// The kubelet mounts Secrets, unlike ConfigMaps, from memory and read-only.
 fn secret_volumes(mounts: &str) -> impl Iterator<Item = PathBuf> {
     mounts.lines().filter_map(|line| {
@@ -92,6 +112,20 @@ mod tests {
         let mounts = "tmpfs /etc/db\\040login tmpfs ro,relatime 0 0\n/dev/vda /etc/config ext4 ro 0 0\n\
                       tmpfs /scratch tmpfs rw 0 0\ntmpfs /proc/acpi tmpfs ro 0 0\n";
         assert_eq!(Vec::from_iter(secret_volumes(mounts)), [Path::new("/etc/db login")]);
+    }
+
+    #[test]
+    fn a_function_trusts_no_name_that_only_looks_like_a_setting() {
+        for (name, value, expected) in [
+            ("LANGFUSE_HOST", "a.example", false),
+            ("FUNC_DSN", "x", false),
+            ("DB_SERVICE_HOST", "db.example", false),
+            ("DB_SERVICE_HOST", "10.0.0.1", true),
+            ("HOSTNAME", "app-1", true),
+            ("KUBELESS_INSTALL_VOLUME", "/kubeless", true),
+        ] {
+            assert_eq!(is_function_setting(name, value), expected, "{name}");
+        }
     }
 
     #[test]

@@ -51,7 +51,7 @@ fn a_functions_error_outlives_its_pod_until_a_call_succeeds_or_it_is_replaced() 
     assert_eq!(ready(&app)["status"], "True");
     ns.wait_for_event("CallsFailing");
 
-    ns.wait_for("pods", "to be gone", |pods| pods["items"][0].is_null());
+    ns.wait_until_gone("pods");
     let why = ns.words("why function/app");
     assert_eq!(why.code, Some(1), "{why:?}");
     assert!(why.stdout.contains("CallsFailing") && why.stdout.contains("app.py"), "{why:?}");

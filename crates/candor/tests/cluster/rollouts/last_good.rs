@@ -4,7 +4,9 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use super::{CONTAINER, deploy, expose, hook, note, shop, wait_for_phase, wait_for_pods};
+use super::{
+    CONTAINER, SERVER, deploy, expose, hook, note, shop, wait_for_phase, wait_for_pods, with_image,
+};
 use crate::harness::{Namespace, eventually, registry_host, run, run_with_input};
 use crate::operator::await_answer;
 
@@ -70,7 +72,7 @@ fn a_certain_failure_ends_a_rolling_update_at_once() {
 }
 
 #[test]
-fn an_orphaned_hook_is_adopted_or_replaced() {
+fn an_orphaned_hook_is_kept_or_replaced() {
     let ns = Namespace::new();
     let config = shop("one", 1, json!({"rollingParams": {"pre": hook("Abort", "true")}}));
     let hook_id = || ns.get("pod/shop-1-hook-pre").unwrap()["metadata"]["uid"].take();
@@ -78,17 +80,13 @@ fn an_orphaned_hook_is_adopted_or_replaced() {
     let first = hook_id();
     ns.kubectl(["delete", "dc/shop", "--cascade=orphan"]).ok();
     deploy(&ns, &config).ok();
-    ns.wait_for("pod/shop-1-hook-pre", "to be adopted", |pod| {
-        pod["metadata"]["ownerReferences"][0]["name"] == "shop"
-    });
     assert_eq!(hook_id(), first);
 
-    ns.kubectl(["delete", "dc/shop", "--cascade=orphan"]).ok();
-    ns.kubectl(["delete", "rc/shop-1"]).ok();
+    ns.kubectl(["delete", "dc/shop", "--cascade=foreground"]).ok();
     deploy(&ns, &config).ok();
     assert_ne!(hook_id(), first);
 
-    // One that no longer says whose it is cannot be adopted, so the status names it.
+    // One that no longer says whose it is cannot be deleted, so the status names it.
     ns.kubectl(["delete", "dc/shop", "--cascade=orphan"]).ok();
     ns.kubectl(["delete", "rc/shop-1"]).ok();
     ns.kubectl(["label", "pod/shop-1-hook-pre", "openshift.io/deployer-pod-for.name-"]).ok();
@@ -134,23 +132,30 @@ fn a_revision_keeps_its_image_when_the_tag_moves() {
             let pods = ns.get(&format!("pods -ldeployment=shop-{number}")).ok_or("none")?;
             let status = &pods["items"][0]["status"]["containerStatuses"][0];
             let is_alone = pods["items"][1].is_null() && status["ready"] == true;
-            is_alone.then(|| status["imageID"].clone()).ok_or(format!("{pods:#}"))
+            let digest = status["imageID"].as_str().and_then(|id| id.split_once('@'));
+            digest.filter(|_| is_alone).map(|it| it.1.to_owned()).ok_or(format!("{pods:#}"))
         })
     };
     point_tag_at("busybox:latest");
-    let mut config = super::with_image(shop("one", 1, json!({"type": "Recreate"})), &image);
+    // A pod that has Python is slow to be ready, so one that missed the first image can be replaced.
+    let mut config = with_image(shop("one", 1, json!({"type": "Recreate"})), &image);
+    let script = &mut config.pointer_mut(CONTAINER).unwrap()["command"][2];
+    *script = json!(format!("trap exit TERM; which python && sleep 5; {SERVER}"));
     config.pointer_mut(CONTAINER).unwrap()["imagePullPolicy"] = json!("Always");
     deploy(&ns, &config).ok();
     let first = running(1);
-    ns.wait_for("rc/shop-1", "to be pinned", |it| {
-        note(it, "candor.run/pinned-digests").contains("sha256:")
+    ns.wait_for("rc/shop-1", "to note its image", |it| {
+        note(it, "candor.run/image-ids").contains("sha256:")
     });
 
     point_tag_at("python:3.12-slim");
     ns.kubectl(["delete", "pods", "-ldeployment=shop-1"]).ok();
-    assert_eq!(running(1), first);
+    eventually("the first image to be back", || {
+        (running(1) == first).then_some(()).ok_or("the pod has another".into())
+    });
     ns.candor(["rollout", "latest", "dc/shop"]).ok();
     assert_ne!(running(2), first);
+    wait_for_phase(&ns, 2, "Complete");
     ns.candor(["rollout", "undo", "dc/shop"]).ok();
     assert_eq!(running(3), first);
 }

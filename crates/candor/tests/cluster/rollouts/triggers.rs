@@ -1,4 +1,4 @@
-//! What starts a revision. These need no pods.
+//! What starts a revision. These need no pods, so each revision rests in `Pending`.
 
 use serde_json::{Value, json};
 
@@ -27,7 +27,7 @@ fn following(from: Value, version: &str, strategy: Value) -> Value {
 
 #[track_caller]
 fn assert_revision(ns: &Namespace, number: u32, reason: &str, version: char) {
-    let controller = wait_for_phase(ns, number, "Complete");
+    let controller = wait_for_phase(ns, number, "Pending");
     assert_eq!(note(&controller, "openshift.io/deployment.status-reason"), reason);
     assert_eq!(controller.pointer(CONTAINER).unwrap()["image"], image(version));
 }
@@ -70,7 +70,6 @@ fn what_looks_like_a_hang_is_explained_and_history_is_kept_within_its_limit() {
         let mut config = shop(version, 0, json!({}));
         (config["spec"]["triggers"], config["spec"]["revisionHistoryLimit"]) =
             (json!([]), json!(1));
-        config["spec"]["replicas"].take();
         config
     };
     let request = |number: u32| {
@@ -93,9 +92,9 @@ fn what_looks_like_a_hang_is_explained_and_history_is_kept_within_its_limit() {
     ns.wait_until_stalled("dc/shop", "RolloutPaused");
     assert!(ns.get("rc/shop-2").is_none());
     ns.merge("dc/shop", json!({"spec": {"paused": false}}));
-    wait_for_phase(&ns, 2, "Complete");
+    wait_for_phase(&ns, 2, "Pending");
     request(3);
-    wait_for_phase(&ns, 3, "Complete");
+    wait_for_phase(&ns, 3, "Pending");
     ns.wait_until_gone("rc/shop-1");
 
     // A config that is made again takes up the revisions that it left behind.
@@ -121,7 +120,7 @@ fn a_trigger_that_is_not_automatic_waits_for_a_request_or_an_edit_of_the_image()
     tag(&ns, 'b');
     ns.put(&[with_image(config, &image('c'))]);
     assert_revision(&ns, 2, "image change", 'c');
-    ns.candor(["rollout", "undo", "dc/shop"]).ok();
+    ns.candor(["rollout", "undo", "dc/shop", "--to-revision=1"]).ok();
     assert_revision(&ns, 3, "undo to revision 1", 'a');
     assert_eq!(ns.wait_until_ready("dc/shop")["status"]["latestVersion"], 3);
 }

@@ -217,9 +217,9 @@ impl Scene<'_> {
             ));
         }
         for revision in &self.revisions {
-            for (container, digests) in digests::differences(&self.pods_of(*revision)) {
+            for (container, digests) in digests::differences(*revision, &self.pods_of(*revision)) {
                 warnings.push(format!(
-                    "the pods of revision {} run different images in the container {container} ({digests}), because its tag has moved; to run one: {}",
+                    "revision {} has run different images in the container {container} ({digests}), because its tag has moved; to run the present one alone: {}",
                     revision.number,
                     words::command(self.config, "restart")
                 ));

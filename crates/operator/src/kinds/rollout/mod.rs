@@ -185,10 +185,8 @@ impl<'a> Scene<'a> {
         }
         // Any other write would outdate the version that a pin rests on.
         if plan.children.is_empty() {
-            plan.children.extend(self.revisions.iter().filter_map(|revision| {
-                let patch = digests::patch(*revision, &self.pods_of(*revision))?;
-                Some(Child { key: revision.key(), wish: Wish::Patch(patch) })
-            }));
+            let hold = |it: &Controller<'_>| digests::hold(*it, &self.pods_of(*it));
+            plan.children.extend(self.revisions.iter().filter_map(hold));
         }
         Ok(plan)
     }
@@ -228,26 +226,23 @@ impl<'a> Scene<'a> {
         exists.then(|| self.world.diagnosis(&suspect)).transpose()
     }
 
-    /// Revisions and tasks lose their owner in a restore from a backup, or when a config is deleted
-    /// without them. A task that no revision needs is deleted once it is ours.
+    /// Revisions lose their owner in a restore from a backup, or when a config is deleted without them.
     fn adoptions(&self) -> Result<Vec<Child>, Need> {
-        let revisions = self.revisions.iter().map(|it| (it.key(), it.object));
-        let tasks = self.pods.iter().filter(|pod| !pod["metadata"]["labels"][POD_FOR].is_null());
-        let all = revisions.chain(tasks.map(|pod| (Resource::POD.key_of(pod), *pod)));
-        let is_orphan = |it: &Value| items(it, "/metadata/ownerReferences").is_empty();
+        let is_orphan =
+            |it: &&Controller<'_>| items(it.object, "/metadata/ownerReferences").is_empty();
         let (parent, mut adoptions) = (self.world.parent, Vec::new());
-        for (key, orphan) in all.filter(|(_, it)| is_orphan(it) && !is_ending(it)) {
+        for orphan in self.revisions.iter().filter(is_orphan) {
             // If it is this config that is being deleted, adopting them would doom them.
             let now = self.world.fresh(&Resource::DEPLOYMENT_CONFIG.key_of(parent))?;
             if now.is_some_and(|it| {
                 !is_ending(it) && it["metadata"]["uid"] == parent["metadata"]["uid"]
             }) {
                 let metadata = json!({
-                    "resourceVersion": orphan["metadata"]["resourceVersion"],
+                    "resourceVersion": orphan.object["metadata"]["resourceVersion"],
                     "ownerReferences": [owner_reference(Resource::DEPLOYMENT_CONFIG, parent)],
                 });
                 let wish = Wish::Patch(json!({"metadata": metadata}));
-                adoptions.push(Child { key, wish });
+                adoptions.push(Child { key: orphan.key(), wish });
             }
         }
         Ok(adoptions)

@@ -28,8 +28,8 @@ const BEGAN: &str = "candor.run/began";
 const PROGRESSED: &str = "candor.run/progressed";
 /// The image that each triggered container's tag had when the revision was made.
 const TAGGED: &str = "candor.run/tagged-images";
-/// The digest that has been added to each container's image.
-pub(super) const PINNED: &str = "candor.run/pinned-digests";
+/// The image that its first ready pod ran in each container that names a tag.
+pub(super) const IMAGE_IDS: &str = "candor.run/image-ids";
 
 /// By container.
 pub(super) type Images = BTreeMap<String, String>;
@@ -91,13 +91,14 @@ impl<'a> Controller<'a> {
     /// That of one of its containers, as the config or a trigger gave it.
     pub(super) fn image(self, container: &'a Value) -> &'a str {
         let image = text(container, "/image");
-        let is_pinned = self.pinned().is_some_and(|it| it.contains_key(text(container, "/name")));
+        let is_pinned =
+            self.image_ids().is_some_and(|it| it.contains_key(text(container, "/name")));
         image.split_once('@').filter(|_| is_pinned).map_or(image, |(written, _)| written)
     }
 
     /// None for a revision that was made before images were pinned, which stays as it is.
-    pub(super) fn pinned(self) -> Option<Images> {
-        serde_json::from_str(annotation(self.object, PINNED)).ok()
+    pub(super) fn image_ids(self) -> Option<Images> {
+        serde_json::from_str(annotation(self.object, IMAGE_IDS)).ok()
     }
 
     pub(super) fn tagged(self) -> Images {
@@ -191,15 +192,15 @@ pub(super) fn controller(config: &DeploymentConfig, due: &Due, replicas: i32) ->
     let ours = json!({"deploymentconfig": config.name(), "deployment": name});
 
     let mut pod = json!({"spec": spec.template["spec"]});
-    let mut pinned = Images::new();
+    let mut ids = Images::new();
     template::edit_containers(&mut pod, |container| {
         let name = text(container, "/name").to_owned();
         if let Some(image) = due.images.get(&name) {
             container["image"] = json!(image);
         }
-        if let Some(digest) = due.digests.get(&(name.clone(), text(container, "/image").into())) {
-            digests::pin(container, digest);
-            pinned.insert(name, digest.clone());
+        if let Some(id) = due.image_ids.get(&(name.clone(), text(container, "/image").into())) {
+            digests::pin(container, id);
+            ids.insert(name, id.clone());
         }
         // So that a crash's cause is in the pod's status, where the operator may read it.
         fill(container, json!({"terminationMessagePolicy": "FallbackToLogsOnError"}));
@@ -228,7 +229,7 @@ pub(super) fn controller(config: &DeploymentConfig, due: &Due, replicas: i32) ->
         NUMBER: number,
         ENCODED_CONFIG: encoded.to_string(),
         STATUS_REASON: due.details["message"],
-        PINNED: json!(pinned).to_string(),
+        IMAGE_IDS: json!(ids).to_string(),
         TAGGED: (!due.tagged.is_empty()).then(|| json!(due.tagged).to_string()),
     });
     json!({

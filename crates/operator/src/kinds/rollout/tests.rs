@@ -165,8 +165,9 @@ fn a_test_config_gives_up_its_pods_once_complete() {
 fn pod_of(revision: &str, digest: &str) -> Value {
     let container = json!({"name": "web", "imageID": format!("docker.io/library/shop@{digest}")});
     json!({
-        "kind": "Pod", "metadata": {"labels": {"deployment": revision}, "ownerReferences": [{}]},
-        "status": {"conditions": [{"type": "Ready", "status": "True"}], "containerStatuses": [container]},
+        "kind": "Pod", "metadata": {"labels": {"deployment": revision}},
+        "spec": {"containers": [{"name": "web", "image": "shop:1"}]},
+        "status": {"conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": "2026-01-01T00:00:00Z"}], "containerStatuses": [container]},
     })
 }
 
@@ -189,7 +190,7 @@ fn a_revision_keeps_the_digest_of_its_first_ready_pod_and_an_undo_gets_it_back()
     let pinned = merged(patch.clone(), serving(&parent));
     let family = [pinned, pod_of("shop-1", &first), pod_of("shop-1", &moved)];
     let settled = plan(&parent, &family);
-    assert!(settled.children.is_empty(), "{settled:?}");
+    assert!(matches!(settled.children[..], [Child { wish: Wish::Replace, .. }]), "{settled:?}");
     assert_eq!(settled.status["images"], json!({"web": "shop:1"}));
     assert!(settled.warnings[0].contains(&format!("({first}, {moved})")), "{settled:?}");
 
@@ -206,7 +207,7 @@ fn a_revision_keeps_the_digest_of_its_first_ready_pod_and_an_undo_gets_it_back()
 fn a_revision_from_before_digests_were_pinned_is_left_as_it_is() {
     let parent = config(json!({}));
     let mut old = serving(&parent);
-    old["metadata"]["annotations"][revision::PINNED].take();
+    old["metadata"]["annotations"][revision::IMAGE_IDS].take();
     let plan = plan(&parent, &[old, pod_of("shop-1", &format!("sha256:{}", "a".repeat(64)))]);
     assert!(plan.children.is_empty() && plan.awaited.is_none(), "{plan:?}");
 }

@@ -19,8 +19,8 @@ pub(super) struct Due {
     /// For the containers that triggers name: what they are to run, and what their tags hold now.
     pub(super) images: Images,
     pub(super) tagged: Images,
-    /// For an undo: the digest that each container ran, by its name and its image.
-    pub(super) digests: BTreeMap<(String, String), String>,
+    /// For an undo: the image that each container ran, by its name and its tag.
+    pub(super) image_ids: BTreeMap<(String, String), String>,
     /// As in `status.details`.
     pub(super) details: Value,
 }
@@ -166,8 +166,8 @@ impl<'a> Triggers<'a> {
             return Outlook::Blocked(cause);
         }
         let details = json!({"message": message, "causes": [cause]});
-        let digests = undone.map(digests_of).unwrap_or_default();
-        Outlook::Due(Due { number, images, tagged, digests, details })
+        let image_ids = undone.map(super::digests::restorable).unwrap_or_default();
+        Outlook::Due(Due { number, images, tagged, image_ids, details })
     }
 
     /// The images written since the last revision, less those that an automatic trigger overrules.
@@ -276,12 +276,6 @@ fn written(spec: &DeploymentConfigSpec) -> Images {
     let pairs = containers(&spec.template).map(|it| (text(it, "/name"), text(it, "/image").trim()));
     let named = pairs.filter(|(_, image)| !image.is_empty());
     named.map(|(name, image)| (name.to_owned(), image.to_owned())).collect()
-}
-
-fn digests_of(revision: Controller<'_>) -> BTreeMap<(String, String), String> {
-    let mut pinned = revision.pinned().unwrap_or_default();
-    let pin = |(name, image)| pinned.remove(&name).map(|digest| ((name, image), digest));
-    revision.images().into_iter().filter_map(pin).collect()
 }
 
 fn by_container<'t>(triggers: impl Iterator<Item = &'t (ImageTrigger<'t>, &'t str)>) -> Images {

@@ -150,7 +150,7 @@ fn pods(store: &BTreeMap<i64, (u32, Pod)>) -> impl Iterator<Item = Value> {
             Some(End::Failed) => "Failed",
         };
         let metadata = json!({
-            "name": name, "namespace": "store", "labels": labels, "ownerReferences": [{}],
+            "name": name, "namespace": "store", "labels": labels,
             "creationTimestamp": created, "deletionTimestamp": pod.is_leaving.then_some(&created),
         });
         let status = json!({"phase": phase, "containerStatuses": [{"restartCount": pod.restarts}]});

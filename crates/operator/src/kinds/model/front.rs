@@ -10,11 +10,12 @@ use candor_api::model::{PredictorLayout, Protocol, Split, child_name};
 use candor_api::scaling::LABEL;
 use candor_api::{Code, SeldonDeployment};
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::json;
 
+use super::route::{PROPAGATION, Route, Situation};
 use super::traffic::{self, Observed};
 use super::{Draft, PORTS, Ports, entrance_ports, pod, service_spec, weights};
-use crate::key::{Key, Resource, items};
+use crate::key::{Key, Resource};
 use crate::kinds::{key, shortened};
 use crate::plan::{Cause, Child, Need, Plan, Wish};
 use crate::status::Health;
@@ -24,10 +25,6 @@ const SPLITTERS: u32 = 2;
 pub(crate) const SPLITTER_LABEL: &str = "candor.run/splits";
 /// When the Service last changed where it leads.
 const MOVED_AT: &str = "candor.run/moved-at";
-/// For the activator and the nodes to follow a change of the Service.
-const PROPAGATION: Duration = Duration::from_secs(2);
-/// The longest that the activator holds a call.
-const LONGEST_WAKE: Duration = Duration::from_secs(120);
 
 pub(super) fn splitter_name(model: &SeldonDeployment) -> String {
     shortened(format!("{}-split", model.name()), 63)
@@ -35,33 +32,6 @@ pub(super) fn splitter_name(model: &SeldonDeployment) -> String {
 
 pub(super) fn service_key(model: &SeldonDeployment) -> Key {
     key(Resource::SERVICE, &model.metadata, &child_name(model.name()))
-}
-
-/// Where the Service leads.
-#[derive(Clone)]
-struct Route {
-    selector: Value,
-    ports: Ports,
-    /// The predictor that the activator wakes for its calls.
-    wakes: Option<String>,
-}
-
-impl Route {
-    fn of(service: &Value) -> Self {
-        let target = |name: &str, default| {
-            let port = items(service, "/spec/ports").iter().find(|port| port["name"] == name);
-            port.and_then(|it| u16::try_from(it["targetPort"].as_u64()?).ok()).unwrap_or(default)
-        };
-        Self {
-            selector: service["spec"]["selector"].clone(),
-            ports: Ports { http: target("http", PORTS.http), grpc: target("grpc", PORTS.grpc) },
-            wakes: service["metadata"]["labels"][LABEL].as_str().map(Into::into),
-        }
-    }
-
-    fn is_split(&self) -> bool {
-        !self.selector[SPLITTER_LABEL].is_null()
-    }
 }
 
 impl Draft<'_> {
@@ -111,31 +81,25 @@ impl Draft<'_> {
             self.stop_splitter(&split, is_split, &seen);
         }
 
-        let mut moved_at =
+        let mut moved_at: Option<Timestamp> =
             present.and_then(|it| it["metadata"]["annotations"][MOVED_AT].as_str()?.parse().ok());
-        let is_within = |moved_at: Option<Timestamp>, time| {
-            moved_at.is_some_and(|at| world.now.duration_since(at).unsigned_abs() < time)
+        let since = |at: Option<Timestamp>| {
+            at.map_or(Duration::MAX, |at| world.now.duration_since(at).unsigned_abs())
         };
         let mut route = to.clone();
         if let Some(from) = from {
-            let is_fresh = is_within(moved_at, PROPAGATION);
-            // A sleeper's calls need the activator, which joins and leaves a Service a moment late.
-            if to.is_split() && !is_split {
-                route = if seen.splits_by(&split) {
-                    Route { wakes: from.wakes.clone(), ..route }
-                } else {
-                    from.clone()
-                };
-            } else if to.is_split() {
-                let holds_calls =
-                    |it: &String| seen.is_waking(it) && is_within(moved_at, LONGEST_WAKE);
-                route.wakes = from.wakes.clone().filter(|it| is_fresh || holds_calls(it));
-            } else if is_split && to.wakes.is_some() && (from.wakes != to.wakes || is_fresh) {
-                route = Route { wakes: to.wakes.clone(), ..from.clone() };
-            }
-            if route.selector != from.selector
-                || (is_split && route.wakes.is_some() && route.wakes != from.wakes)
-            {
+            let is_waking = from.wakes.as_ref().is_some_and(|it| seen.is_waking(it));
+            let now = Situation {
+                since_move: since(moved_at),
+                splitter_serves: seen.splits_by(&split),
+                is_waking,
+            };
+            route = from.step_towards(&to, now);
+            // Putting back a selector that someone changed moves no caller.
+            let predictor = from.selector["seldon-app"].as_str();
+            let had_callers =
+                is_split || predictor.is_some_and(|it| seen.child(Resource::SERVICE, it).is_some());
+            if had_callers && route.is_move_from(&from) {
                 moved_at = Some(world.now);
             }
         }
@@ -148,7 +112,7 @@ impl Draft<'_> {
 
         // The model is not ready meanwhile, which also keeps the former predictors from being pruned.
         let is_moving = route.selector != to.selector
-            || is_within(moved_at, CONNECTION_AGE + PROPAGATION)
+            || since(moved_at) < CONNECTION_AGE + PROPAGATION
             || seen.has_splitter_other_than(only.is_none().then_some(&split));
         let report = seen.report(&wanted, &split, is_moving);
         if let Some(awaited) = report.awaited {

@@ -3,6 +3,7 @@
 mod front;
 mod labels;
 mod pod;
+mod route;
 mod server;
 mod status;
 mod stop;

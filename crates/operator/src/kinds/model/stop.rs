@@ -6,10 +6,10 @@ use candor_api::model::stop::{DRAINED_PATH, LONGEST_LINGER};
 use candor_api::model::{Graph, HTTP_PORT};
 use serde_json::{Value, json};
 
+use super::route::LONGEST_WAKE;
+
 const TO_EXIT: Duration = Duration::from_secs(5);
 const TO_SEND_LOGS: Duration = Duration::from_secs(120);
-/// A splitter's call may first wait this long for a sleeper.
-const TO_WAKE: Duration = Duration::from_secs(120);
 
 /// The stop of one of a predictor's pods.
 pub(super) struct Stop {
@@ -45,9 +45,33 @@ impl Stop {
 
 pub(super) fn splitter_grace(graphs: impl Iterator<Item = Graph>) -> u64 {
     let call = graphs.map(|graph| graph.longest_call()).max().unwrap_or_default();
-    seconds(LONGEST_LINGER + TO_WAKE + call + TO_EXIT)
+    seconds(LONGEST_LINGER + LONGEST_WAKE + call + TO_EXIT)
 }
 
 fn seconds(time: Duration) -> u64 {
     time.as_secs() + u64::from(time.subsec_nanos() > 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_server_is_told_to_stop_only_after_its_last_call() {
+        let drained = json!({"httpGet": {"path": "/candor/drained", "port": 8000}});
+        let sleep = |seconds: u64| json!({"sleep": {"seconds": seconds}});
+        for (has_executor, is_native, written, grace, hook) in [
+            (true, false, None, 80, drained.clone()),
+            (true, true, Some(10), 10, drained),
+            (false, false, None, 80, sleep(75)),
+            (false, false, Some(10), 10, sleep(10)),
+            (false, false, Some(0), 0, Value::Null),
+            (false, true, None, 80, Value::Null),
+        ] {
+            let (stop, mut server) =
+                (Stop::new(&Graph::default(), has_executor, written), json!({}));
+            stop.delay(&mut server, is_native);
+            assert_eq!((stop.grace, &server["lifecycle"]["preStop"]), (grace, &hook));
+        }
+    }
 }

@@ -25,8 +25,8 @@ use std::sync::Arc;
 
 use candor_api::{Problem, Served};
 
-pub use export::is_history;
 pub use diagnostic::Diagnostic;
+pub use export::is_history;
 pub use files::is_ignored;
 pub use models::{MODEL_LABEL, ShipError, ship_models};
 pub use openshift::route::ROUTE_ANNOTATION;

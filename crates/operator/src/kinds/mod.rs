@@ -85,7 +85,8 @@ impl Planner for KeepChildren {
 
     fn plan(&self, world: &World<'_>) -> Plan {
         let earlier = |field: &str| (field.to_owned(), world.parent["status"][field].clone());
-        let status = ["revision", "lastGoodRevision", trigger::BOUND].map(earlier).into_iter().collect();
+        let status =
+            ["revision", "lastGoodRevision", trigger::BOUND].map(earlier).into_iter().collect();
         let mut plan = Plan { keeps_others: true, status, ..Plan::default() };
         if let Some(failure) = failure::Failure::recorded(world.parent) {
             failure.report(&mut plan);

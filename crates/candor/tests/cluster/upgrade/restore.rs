@@ -31,9 +31,9 @@ impl Backup {
 
     pub(super) fn create_without_owners(&self, ns: &Namespace) {
         self.unpack(ns);
-        let patch = r#"patch --local -f backup.yaml --type=merge -p {"metadata":{"ownerReferences":null}} -o yaml"#;
-        ns.write("unowned.yaml", ns.kubectl(patch.split(' ')).ok());
-        ns.kubectl(["create", "-f", "unowned.yaml"]).ok();
+        let patch = r#"patch --local -f backup.yaml --type=merge -p {"metadata":{"ownerReferences":null}} -o json"#;
+        ns.write("unowned.json", ns.kubectl(patch.split(' ')).ok());
+        ns.kubectl(["create", "-f", "unowned.json"]).ok();
     }
 }
 

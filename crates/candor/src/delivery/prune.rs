@@ -13,22 +13,22 @@ use crate::cluster::{self, Target, failed};
 use crate::failure::Failure;
 use crate::output;
 
-/// Removes triggers and Ingresses. Returns the kind, namespace and name of each.
+/// Closes routes: HTTPTriggers and Ingresses. Returns the kind, namespace and name of each.
 pub(crate) async fn prune_callers(client: &Client, plan: &Plan) -> Result<Vec<Value>, Failure> {
     let ingresses = plan.superseded(client.default_namespace()).filter(|it| it.is_ingress());
     let closed = superseded::remove(client, ingresses).await?;
-    Ok([closed, prune(client, plan, is_trigger).await?].concat())
+    Ok([closed, prune(client, plan, is_route).await?].concat())
 }
 
 /// Removes all else, which should happen only once its replacement works.
 pub(crate) async fn prune_workloads(client: &Client, plan: &Plan) -> Result<Vec<Value>, Failure> {
     let others = plan.superseded(client.default_namespace()).filter(|it| !it.is_ingress());
     let removed = superseded::remove(client, others).await?;
-    Ok([removed, prune(client, plan, |kind| !is_trigger(kind)).await?].concat())
+    Ok([removed, prune(client, plan, |kind| !is_route(kind)).await?].concat())
 }
 
-fn is_trigger(kind: Kind) -> bool {
-    kind.names().kind.ends_with("Trigger")
+fn is_route(kind: Kind) -> bool {
+    kind == Kind::HttpTrigger
 }
 
 /// Looks only in the namespaces that the project writes to now: the same project in another one is
@@ -44,7 +44,8 @@ async fn prune(
     let mut removed = Vec::new();
     for (project, namespace) in plan.projects(default) {
         let labelled = ListParams::default().labels(&format!("{PROJECT_LABEL}={project}"));
-        for &kind in Kind::ALL.iter().filter(|&&kind| !kind.is_openshifts() && is_due(kind)) {
+        // Triggers go before their functions.
+        for &kind in Kind::ALL.iter().rev().filter(|&&kind| !kind.is_openshifts() && is_due(kind)) {
             let api = Api::<DynamicObject>::namespaced_with(
                 client.clone(),
                 namespace,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use candor_api::Kind;
-use candor_api::history::{Change, Pods};
+use candor_api::history::{Change, Phase, Pods};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ListParams, ObjectMeta};
 use kube::{Api, Client, ResourceExt};
@@ -164,9 +164,16 @@ impl Entry {
     fn of_stored(revision: &Stored, all: &[Stored]) -> Self {
         let Stored { number, metadata, record, snapshot } = revision;
         let templates = snapshot.deployments.iter();
+        let is_latest = all.iter().all(|other| other.number <= *number);
         Self {
             number: *number,
-            phase: format!("{:?}", record.phase),
+            phase: match record.phase {
+                // A record keeps the phase at which a later edit overtook it.
+                Phase::Pending | Phase::Progressing | Phase::Trial if !is_latest => {
+                    "Superseded".to_owned()
+                }
+                phase => format!("{phase:?}"),
+            },
             cause: cause(revision, all),
             metadata: metadata.clone(),
             replicas: 0,

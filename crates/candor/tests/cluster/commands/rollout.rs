@@ -139,14 +139,20 @@ fn a_model_returns_to_the_files_of_an_earlier_revision() {
 fn a_deploy_that_is_stuck_or_late_prunes_no_function() {
     let ns = Namespace::new();
     let handler = json!({"handler": "app.run"});
-    super::project(&ns, "shop", json!({"f": handler, "old": handler}));
+    let scheduled = json!({"handler": "app.run", "events": [{"schedule": "0 0 1 1 *"}]});
+    super::project(&ns, "shop", json!({"f": handler, "old": scheduled}));
     candor(&ns, "deploy shop").ok();
     super::project(&ns, "shop", json!({"f": handler}));
     ns.write("shop/app.py", "import time\ntime.sleep(999)\n");
-    candor(&ns, "deploy shop --timeout 1s").fails(1, &["timed out"]);
+    // The exit code depends on whether the operator has answered by then.
+    let late = candor(&ns, "deploy shop --timeout 1s");
+    assert!(late.code != Some(0) && late.stderr.contains("timed out"), "{late:?}");
+    ns.wait_for("function/f", "to have a revision", |it| it["status"]["revision"] == 2);
     ns.write("shop/app.py", "raise OSError('no database')\n");
     candor(&ns, "deploy shop -o json").fails(1, &["no database"]);
     assert_eq!(candor(&ns, "call old").ok(), "nothing");
+    assert_eq!(column(&ns, "f", "phase")[1], "Superseded");
+    assert!(ns.get("cronjobtrigger/old").is_some());
 
     // Whatever tries the last revision goes with its function.
     candor(&ns, "delete ./shop").ok();

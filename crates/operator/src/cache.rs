@@ -223,11 +223,10 @@ impl Entry {
         let (version, fingerprint) = (version_of(&object), fingerprint(&object));
         // The largest parts are seldom needed again.
         if !Resource::CHILDREN.contains(&resource) || takeover(&object).is_none() {
-            let managers = remove(&mut object["metadata"], "managedFields").unwrap_or_default();
-            let scaling =
-                managers.as_array().and_then(|all| all.iter().find(|it| scale::is_scaling(it)));
-            if let Some(scaling) = scaling.filter(|_| resource.is_served()) {
-                object["metadata"]["managedFields"] = Value::Array(vec![scaling.clone()]);
+            let is_scaled = resource.is_served() && scale::is_scaled(&object);
+            remove(&mut object["metadata"], "managedFields");
+            if is_scaled {
+                object["metadata"]["managedFields"] = scale::managers();
             }
         }
         remove(

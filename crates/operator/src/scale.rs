@@ -11,9 +11,19 @@ use crate::key::{Key, Resource, items, text};
 /// The status field with the counts that a model's predictors stated at the last look.
 pub(crate) const STATED: &str = "statedReplicas";
 
-/// Whether an entry of `managedFields` is that of a write to the subresource.
-pub(crate) fn is_scaling(entry: &Value) -> bool {
-    entry["subresource"] == "scale"
+/// Whether a model's `spec.replicas` came through the subresource, and not from a manifest. The
+/// API server records no manager for such a write unless the field had one.
+pub(crate) fn is_scaled(parent: &Value) -> bool {
+    let managers = items(parent, "/metadata/managedFields");
+    let is_manifest = |entry: &Value| {
+        entry["subresource"].is_null() && entry["fieldsV1"]["f:spec"]["f:replicas"].is_object()
+    };
+    parent["spec"]["replicas"].is_u64() && !managers.is_empty() && !managers.iter().any(is_manifest)
+}
+
+/// The least `managedFields` for which [`is_scaled`] holds.
+pub(crate) fn managers() -> Value {
+    json!([{"subresource": "scale"}])
 }
 
 /// The function or model that an autoscaler aims at.
@@ -73,11 +83,6 @@ pub(crate) fn selector(deployment: &Value) -> Option<String> {
     Some(pairs.join(","))
 }
 
-fn is_scaled(parent: &Value) -> bool {
-    parent["spec"]["replicas"].is_u64()
-        && items(parent, "/metadata/managedFields").iter().any(is_scaling)
-}
-
 fn is_outdated(parent: &Value) -> bool {
     let (counts, earlier) = (counts(parent), &parent["status"][STATED]);
     !counts.is_null() && !earlier.is_null() && counts != *earlier
@@ -101,14 +106,18 @@ mod tests {
 
     #[test]
     fn the_later_of_a_scale_and_an_edit_sets_a_predictors_replicas() {
-        for (subresource, stated_before, planned, is_repaired) in [
+        let applied = json!([{"fieldsV1": {"f:spec": {"f:replicas": {}}}}]);
+        let unowned = json!([{"fieldsV1": {"f:spec": {"f:predictors": {}}}}]);
+        for (managers, stated_before, planned, is_repaired) in [
+            (applied, json!([2]), 2, false),
             (json!(null), json!([2]), 2, false),
-            (json!("scale"), json!([2]), 5, false),
-            (json!("scale"), json!(null), 5, false),
-            (json!("scale"), json!([1]), 2, true),
+            (unowned, json!([2]), 5, false),
+            (managers(), json!([2]), 5, false),
+            (managers(), json!(null), 5, false),
+            (managers(), json!([1]), 2, true),
         ] {
             let model = json!({
-                "metadata": {"managedFields": [{"subresource": subresource}]},
+                "metadata": {"managedFields": managers},
                 "spec": {"replicas": 5, "predictors": [{"replicas": 2}]},
                 "status": {STATED: stated_before},
             });

@@ -52,6 +52,8 @@ fn a_scale_outranks_a_predictors_replicas_until_the_manifest_changes_them() {
         assert!(scale_of(&ns, "sdep/m")["status"]["selector"].is_string());
         put(stated);
         wait_for_replicas(&ns, stated);
-        ns.wait_for("sdep/m", "to forget the scale", |it| it["spec"]["replicas"].is_null());
+        ns.wait_for("sdep/m", "to forget the scale", |it| {
+            it["spec"]["replicas"].is_null() && it["status"]["statedReplicas"] == json!([stated])
+        });
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{NEEDS_DATABASE, condition, database, function, reading_secret, secret};
-use crate::harness::Namespace;
+use crate::harness::{Namespace, eventually};
 
 fn is_stalled(object: &Value) -> bool {
     condition(object, "Stalled")["status"] == "True"
@@ -67,16 +67,22 @@ fn why_names_the_cause_of_a_held_back_revision_and_the_one_that_serves() {
     let ns = Namespace::new();
     ns.put(&[function("orders", "")]);
     ns.wait_until_ready("function/orders");
+    // Once it has stalled, a trial pod tries it.
+    let mut on_trial = reading_secret(function("orders", ""), "login");
+    on_trial["metadata"]["annotations"] = json!({"candor.run/stalled-after": "1s"});
     for (edit, code, evidence) in [
         (function("orders", "import absent\n"), "ApplicationCrashed", "import absent"),
-        (reading_secret(function("orders", ""), "login"), "ConfigMissing", "secret/login"),
+        (on_trial, "ConfigMissing", "secret/login"),
     ] {
         ns.put(&[edit]);
         ns.wait_until_stalled("function/orders", code);
-        crate::harness::eventually("why to tell it", || {
+        ns.wait_for("function/orders", "to stall", is_stalled);
+        eventually("why to tell it", || {
             let said = ns.candor(["why", "function/orders"]).stdout;
             let words = [code, evidence, "revision 1 still serves"];
             if words.iter().all(|word| said.contains(word)) { Ok(()) } else { Err(said) }
         });
     }
+    ns.wait_for("deployment/orders.trial", "to exist", |_| true);
+    assert!(is_stalled(&ns.get("function/orders").unwrap()));
 }

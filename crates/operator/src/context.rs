@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use candor_api::Settings;
+use candor_api::{Kind, Settings};
 use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
@@ -82,13 +82,16 @@ impl Context {
         self.upgrades.lock()
     }
 
-    /// Wakes a workload that waits for its upgrade, if one more may roll.
-    pub(crate) fn pass_upgrade_turn(&self) {
-        if self.queue().waiting() == 0 {
-            self.upgrades().open();
-        }
-        let next = self.upgrades().next_in_line();
-        self.wake(next.into_iter().collect());
+    /// Wakes the workloads that wait for their upgrade, as far as more may roll.
+    pub(crate) fn pass_upgrade_turns(&self, looked_at: &Key) {
+        let workloads = || {
+            let cache = self.cache();
+            let kinds = [Kind::Function, Kind::SeldonDeployment].map(Resource::of);
+            kinds.into_iter().flat_map(|kind| cache.keys(kind, None)).cloned().collect()
+        };
+        self.upgrades().looked_at(looked_at, workloads);
+        let next = std::iter::from_fn(|| self.upgrades().next_in_line()).collect();
+        self.wake(next);
     }
 
     /// Wakes each stream as a registry answers for it, for ever.

@@ -31,7 +31,7 @@ mod tests;
 mod watch;
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use candor_api::{Kind, Settings};
 use futures::StreamExt;
@@ -136,7 +136,10 @@ async fn look_at(context: &Context, settings: Arc<Settings>, key: Key) -> (Key, 
         }
         Next::Retry
     });
-    context.pass_upgrade_turn();
+    // A look that goes on at once has not told of its turn yet.
+    if next != Next::After(Duration::ZERO) {
+        context.pass_upgrade_turns(&key);
+    }
     context.telemetry.count_reconcile(key.resource, next == Next::Retry, began.elapsed());
     (key, next)
 }

@@ -22,18 +22,19 @@ pub(crate) enum Turn {
 pub(crate) struct Upgrades {
     holders: BTreeSet<Key>,
     waiting: BTreeSet<Key>,
-    /// A new leader gives no turn before it has learnt who holds one.
-    is_open: bool,
+    /// A new leader gives no turn before it has looked at every workload, as any may hold one.
+    unseen: Option<BTreeSet<Key>>,
 }
 
 impl Upgrades {
     pub(crate) fn take_turn(&mut self, workload: &Key) -> bool {
-        self.holders.contains(workload)
-            || (self.has_room() && self.holders.insert(workload.clone()))
+        let is_next = self.has_room() && self.waiting.is_empty();
+        self.holders.contains(workload) || (is_next && self.holders.insert(workload.clone()))
     }
 
-    pub(crate) fn open(&mut self) {
-        self.is_open = true;
+    /// `all` is asked for the workloads once, at the leader's first look.
+    pub(crate) fn looked_at(&mut self, workload: &Key, all: impl FnOnce() -> BTreeSet<Key>) {
+        self.unseen.get_or_insert_with(all).remove(workload);
     }
 
     pub(crate) fn note(&mut self, workload: &Key, turn: Turn, is_rolling: bool) {
@@ -46,13 +47,15 @@ impl Upgrades {
         }
     }
 
-    /// A workload that should ask again.
+    /// Gives a turn to the first that waits, which should be looked at again.
     pub(crate) fn next_in_line(&mut self) -> Option<Key> {
-        self.has_room().then(|| self.waiting.pop_first())?
+        let next = self.has_room().then(|| self.waiting.pop_first())??;
+        self.holders.insert(next.clone());
+        Some(next)
     }
 
     fn has_room(&self) -> bool {
-        self.is_open && self.holders.len() < AT_ONCE
+        self.unseen.as_ref().is_some_and(BTreeSet::is_empty) && self.holders.len() < AT_ONCE
     }
 }
 
@@ -65,14 +68,17 @@ mod tests {
     fn three_roll_at_once_and_a_turn_passes_on_only_when_a_rollout_has_ended() {
         let [a, b, c, d] = ["a", "b", "c", "d"].map(|name| Resource::FUNCTION.key("ns", name));
         let mut upgrades = Upgrades::default();
+        let all = || BTreeSet::from([a.clone(), b.clone()]);
+        upgrades.looked_at(&b, all);
         assert!(!upgrades.take_turn(&b));
         upgrades.note(&a, Turn::Held, false);
-        upgrades.open();
+        upgrades.looked_at(&a, all);
         assert_eq!([&b, &c, &d].map(|it| upgrades.take_turn(it)), [true, true, false]);
         upgrades.note(&d, Turn::Awaited, false);
         upgrades.note(&b, Turn::Ending, true);
         assert_eq!(upgrades.next_in_line(), None);
         upgrades.note(&b, Turn::Ending, false);
+        assert!(!upgrades.take_turn(&b));
         assert_eq!(upgrades.next_in_line(), Some(d.clone()));
         assert!(upgrades.take_turn(&d));
     }

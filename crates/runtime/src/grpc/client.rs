@@ -17,6 +17,7 @@ use super::convert::{Kind, to_protobuf};
 use super::{method, v2, wire};
 use crate::model::exchange::{Answer, Endpoint, Exchange, Fault, Payload};
 use crate::model::intake::Intake;
+use crate::model::resolver::Resolver;
 
 /// A Service balances connections and not calls, so a single one would load a single pod.
 const CONNECTIONS: usize = 8;
@@ -26,14 +27,14 @@ pub(crate) struct Client {
     authority: String,
     limit: usize,
     /// Each connects on its first call, and again after a break.
-    connections: [legacy::Client<HttpConnector, Full<Bytes>>; CONNECTIONS],
+    connections: [legacy::Client<HttpConnector<Resolver>, Full<Bytes>>; CONNECTIONS],
     turn: AtomicUsize,
 }
 
 impl Client {
     /// `authority` is `HOST:PORT`.
     pub(crate) fn new(authority: impl Into<String>, max_message_size: Option<usize>) -> Self {
-        let mut connector = HttpConnector::new();
+        let mut connector = HttpConnector::new_with_resolver(Resolver);
         connector.set_nodelay(true);
         connector.set_connect_timeout(Some(CONNECT_LIMIT));
         let mut builder = legacy::Client::builder(TokioExecutor::new());

@@ -18,6 +18,7 @@ use tokio::net::TcpStream;
 use super::exchange::{Answer, BodyHeaders, Exchange, Fault, Format, Operation, Payload};
 use super::forward::FROM_SPLITTER;
 use super::intake::Intake;
+use super::resolver::resolve;
 use super::{paths, rest};
 use crate::body::BodyLimit;
 
@@ -162,7 +163,8 @@ impl Client {
 }
 
 pub(super) async fn connect(authority: &str) -> Result<TcpStream, Fault> {
-    let cause = match tokio::time::timeout(CONNECT_LIMIT, TcpStream::connect(authority)).await {
+    let connected = async { TcpStream::connect(&*resolve(authority).await?).await };
+    let cause = match tokio::time::timeout(CONNECT_LIMIT, connected).await {
         Ok(Ok(stream)) => return Ok(stream),
         Ok(Err(error)) => error.to_string(),
         Err(_) => format!("no answer in {CONNECT_LIMIT:?}"),

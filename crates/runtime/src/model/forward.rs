@@ -11,12 +11,12 @@ use http::header::HOST;
 use http::uri::Authority;
 use http::{HeaderMap, HeaderName};
 use parking_lot::Mutex;
-use tokio::net::lookup_host;
 use tokio::time::timeout;
 
 use super::exchange::{Answer, Endpoint, Exchange, Fault};
 use super::link::{Link, Sizes};
 use super::reply::ReplyHeaders;
+use super::resolver::resolve;
 
 /// On a splitter's probes, by which an executor knows that there is one.
 pub(super) const FROM_SPLITTER: HeaderName = HeaderName::from_static("candor-splitter");
@@ -54,8 +54,8 @@ impl ModelService {
         let Ok(called) = authority.host().trim_matches(['[', ']']).parse::<IpAddr>() else {
             return is_name_of(&self.host, authority.host());
         };
-        match timeout(LOOKUP_LIMIT, lookup_host((&*self.host, HTTP_PORT))).await {
-            Ok(Ok(mut addresses)) => addresses.any(|address| address.ip() == called),
+        match timeout(LOOKUP_LIMIT, resolve(&format!("{}:{HTTP_PORT}", self.host))).await {
+            Ok(Ok(addresses)) => addresses.iter().any(|address| address.ip() == called),
             // The Service could not be called either, so the call is best answered here.
             Ok(Err(_)) | Err(_) => false,
         }

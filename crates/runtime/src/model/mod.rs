@@ -17,6 +17,7 @@ pub(crate) mod paths;
 pub mod pod;
 mod predictor;
 pub(crate) mod reply;
+pub(crate) mod resolver;
 pub(crate) mod rest;
 pub(crate) mod split;
 mod trace;

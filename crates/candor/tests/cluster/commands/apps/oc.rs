@@ -63,7 +63,6 @@ fn oc_reads_scales_follows_and_steers_a_config() {
 fn the_other_verbs_start_no_rollout() {
     let ns = Namespace::new();
     let mut config = config("one");
-    config["spec"]["replicas"] = json!(0);
     ns.write("shop.json", config.to_string());
     oc(&ns, "apply -f shop.json").ok();
     ns.wait_until_ready("dc/shop");

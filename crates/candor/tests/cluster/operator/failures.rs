@@ -122,6 +122,8 @@ fn a_triggers_error_outlives_its_pods_until_a_run_succeeds() {
 fn logs_reach_a_revision_on_trial() {
     let ns = Namespace::new();
     let mut app = function("app", "return 'good'");
+    // A workload that scales on demand puts a revision on trial at its first trouble.
+    app["metadata"]["annotations"] = json!({"candor.run/min-replicas": "1"});
     ns.put(&[app.clone()]);
     ns.wait_until_ready("function/app");
     app["spec"]["function"] =

@@ -46,7 +46,7 @@ impl Load {
 
     pub(super) fn run(&self) {
         let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
-        let agent = config.timeout_global(Some(Duration::from_secs(90))).build().into();
+        let agent = config.timeout_global(Some(Duration::from_secs(30))).build().into();
         while !self.is_over.load(Ordering::Relaxed) {
             thread::sleep(PAUSE);
             if self.is_paused.load(Ordering::Relaxed) {

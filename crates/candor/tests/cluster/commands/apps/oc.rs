@@ -15,6 +15,8 @@ fn oc_reads_scales_follows_and_steers_a_config() {
     let write = |config: serde_json::Value| ns.write("shop.json", config.to_string());
     write(config("one"));
     oc(&ns, "create -f shop.json").ok();
+    // Until then, oc takes it for one that waits for a request.
+    ns.wait_for("dc/shop", "to have a revision", |it| it["status"]["latestVersion"] == 1);
     assert_has(
         &oc(&ns, "rollout status dc/shop --timeout 2m").ok(),
         &["\"shop-1\" successfully rolled out"],

@@ -171,10 +171,10 @@ def scale(bench: Bench) -> Iterator[Row]:
                 raise BenchError(f"the watch ended with {len(ready)} of {count} Functions ready")
             ours = time.perf_counter() - started
         peak = bench.lab.operator_megabytes("VmHWM")
-        kinds = "configmaps,deployments,services"
+        kinds = "configmaps,controllerrevisions,deployments,services"
         listing = kube.kubectl("get", kinds, "-n", namespace, "-lcandor.run/managed", "-ojson")
         children = [unowned(child) for child in json.loads(listing)["items"]]
-        if len(children) != 3 * count:
+        if len(children) != 5 * count:
             raise BenchError(f"{count} ready Functions have {len(children)} children")
 
     file = bench.lab.file(children)

@@ -235,19 +235,22 @@ fn operator_rights(kinds: &[Kind]) -> [Manifest; 5] {
         if kinds.contains(&Kind::DeploymentConfig) { rollouts } else { Vec::new() },
         if kinds.contains(&Kind::ImageStream) { vec![streams] } else { Vec::new() },
         served_rules(kinds, "", &["list", "watch"]),
-        // To drop Kubeless's finalizers, and to give a trigger its owner.
+        // To drop Kubeless's finalizers, and the owner that a trigger once had.
         served_rules(&kubeless, "", &["patch"]),
         // To fill in `replicas` where a manifest leaves it out.
         served_rules(&configs, "", &["patch"]),
         served_rules(&read_by_name, "", &["get"]),
         served_rules(kinds, "/status", &["patch"]),
-        // Some clusters, such as OpenShift, ask the first of whoever sets a blocking owner
-        // reference, and the second of whoever gives an object an owner: a trigger its function.
+        // Some clusters, such as OpenShift, ask this of whoever sets a blocking owner reference.
         served_rules(&parents, "/finalizers", &["update"]),
+        // They go with their function.
         served_rules(&[Kind::HttpTrigger, Kind::CronJobTrigger], "", &["delete"]),
+        // To be sure that a model is gone, before its files are deleted.
+        served_rules(&[Kind::SeldonDeployment], "", &["get"]),
         vec![
             rule("", &["configmaps", "services"], &manage),
-            rule("apps", &["controllerrevisions", "deployments"], &manage),
+            rule("apps", &["controllerrevisions"], &manage),
+            rule("apps", &["deployments"], &manage),
             rule("autoscaling", &["horizontalpodautoscalers"], &manage),
             rule("batch", &["cronjobs"], &manage),
             rule("networking.k8s.io", &["ingresses"], &manage),

@@ -214,9 +214,9 @@ impl<'a> Applier<'a> {
 
     async fn create(&mut self, key: &Key, object: &Value) -> Result<(), Setback> {
         let Err(error) = self.context.create(key, object).await else {
-            self.has_moved_on = true;
-            // The history tells of these itself, and each Event is one more write.
+            // The plan has counted on its revision already, and each Event is one more write.
             if key.resource != Resource::REVISION {
+                self.has_moved_on = true;
                 self.tell(Notice::normal("Created", format!("created {key}"))).await;
             }
             return Ok(());

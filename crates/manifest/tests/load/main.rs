@@ -2,14 +2,14 @@
 #![cfg(test)]
 
 mod manifests;
-mod packages;
-mod secrets;
-mod variables;
 mod models;
 mod openshift;
+mod packages;
 mod projects;
 mod properties;
+mod secrets;
 mod templates;
+mod variables;
 
 use std::fs;
 use std::path::Path;

@@ -1,4 +1,3 @@
-
 use super::*;
 
 const LAST: &str = "ERROR: No matching distribution found for six==1.16.0";

@@ -53,7 +53,7 @@ fn the_status_follows_the_broker() {
     ns.put(&[function, login, secret("wrong", &format!("{PASSWORD}!"), &broker)]);
     ns.wait_for(TRIGGER, "to miss its broker", |it| ready(it)["reason"] == "BrokerUnreachable");
     let mut client = broker.start();
-    ns.wait_until_stalled(TRIGGER, "BrokerRefused");
+    ns.wait_for_lasting_cause(TRIGGER, "BrokerRefused");
     let updated = candor("trigger nats update orders --credentials-secret wrong").fails(1, &[]);
     assert!(format!("{updated:?}").contains("BrokerRefused"), "{updated:?}");
     let why = candor("why natstrigger/orders").fails(1, &[]).stdout;

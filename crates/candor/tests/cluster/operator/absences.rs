@@ -30,11 +30,11 @@ fn an_absent_kind_or_controller_halts_nothing_else_and_is_noticed_when_it_comes(
     let route = object("HTTPTrigger", "route", json!({"function-name": "app", "gateway": "nginx"}));
     ns.put(&[idle_function("app"), config, route]);
     ns.wait_until_ready("function/app");
-    assert!(ns.wait_until_stalled("dc/shop", "ApiError").contains("does not serve"));
+    assert!(ns.wait_for_lasting_cause("dc/shop", "ApiError").contains("does not serve"));
     serve_streams(true);
-    ns.wait_until_stalled("dc/shop", "ImageTriggerUnresolved");
+    ns.wait_for_lasting_cause("dc/shop", "ImageTriggerUnresolved");
 
-    let message = ns.wait_until_stalled("httptrigger/route", "IngressUnclaimed");
+    let message = ns.wait_for_lasting_cause("httptrigger/route", "IngressUnclaimed");
     assert!(message.contains("install an ingress controller"), "{message}");
     ns.candor(["init", "python", "hello"]).ok();
     ns.candor(["deploy", "hello"])
@@ -54,7 +54,8 @@ fn an_absent_kind_or_controller_halts_nothing_else_and_is_noticed_when_it_comes(
     let spec = json!({"function-name": "app", "gateway": "traefik", "basic-auth-secret": "staff"});
     ns.put(&[object("HTTPTrigger", "staff", spec)]);
     assert!(
-        ns.wait_until_stalled("httptrigger/staff", "AuthUnenforceable").contains("Traefik's CRDs")
+        ns.wait_for_lasting_cause("httptrigger/staff", "AuthUnenforceable")
+            .contains("Traefik's CRDs")
     );
     assert_eq!(ns.get("ingress/staff"), None);
     ns.install_traefiks_kinds();

@@ -102,7 +102,7 @@ fn a_malformed_function_is_named_keeps_its_children_and_harms_no_other() {
         include_str!("../../../../manifest/tests/load/cases/containers-as-map.yaml"),
     );
     ns.kubectl(["apply", "--validate=warn", "-f", "echo.yaml"]).ok();
-    let message = ns.wait_until_stalled("function/echo", "InvalidSpec");
+    let message = ns.wait_for_lasting_cause("function/echo", "InvalidSpec");
     assert!(
         message.starts_with("spec.deployment.spec.template.spec.containers: ")
             && message.contains("must be a list"),
@@ -149,7 +149,7 @@ fn a_code_update_loses_no_call_and_a_broken_one_is_not_ready() {
             let mut broken = version("two");
             broken["spec"]["function"] = json!("import absent_module\n");
             ns.put(&[broken]);
-            let message = ns.wait_until_stalled("function/app", "ApplicationCrashed");
+            let message = ns.wait_for_lasting_cause("function/app", "ApplicationCrashed");
             assert!(message.contains("No module named 'absent_module'"), "{message}");
             await_answer(&url, &[], 200, "one");
 
@@ -215,7 +215,7 @@ fn a_quota_is_named_and_the_function_recovers_once_it_is_raised() {
         ("limits.memory", json!({"limits.memory": "1Gi"})),
     ] {
         eventually(word, || {
-            Some(ns.wait_until_stalled("function/app", "QuotaExceeded"))
+            Some(ns.wait_for_lasting_cause("function/app", "QuotaExceeded"))
                 .filter(|it| it.contains(word))
                 .ok_or("another message".into())
         });

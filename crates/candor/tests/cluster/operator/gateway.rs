@@ -85,7 +85,7 @@ fn traefik_routes_a_trigger_and_never_lets_a_stranger_in() {
             .ok_or(format!("{statuses:?}"))
     });
     assert!(
-        ns.wait_until_stalled("httptrigger/quote.2", "ConfigMissing")
+        ns.wait_for_lasting_cause("httptrigger/quote.2", "ConfigMissing")
             .contains("secret/staff does not exist")
     );
 

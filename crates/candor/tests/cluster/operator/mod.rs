@@ -113,8 +113,8 @@ impl Namespace {
 
     /// Waits for a cause that needs someone to act, whether or not its time is up. Gives the message.
     #[track_caller]
-    pub(crate) fn wait_until_stalled(&self, object: &str, reason: &str) -> String {
-        let found = self.wait_for(object, &format!("to stall with {reason}"), |found| {
+    pub(crate) fn wait_for_lasting_cause(&self, object: &str, reason: &str) -> String {
+        let found = self.wait_for(object, &format!("to have the cause {reason}"), |found| {
             found["status"]["observedGeneration"] == found["metadata"]["generation"]
                 && ready(found)["reason"] == reason
                 && (found["status"]["conditions"][2]["status"] == "True"

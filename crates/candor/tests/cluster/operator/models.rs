@@ -106,7 +106,7 @@ fn a_graph_spans_pods_and_a_broken_edit_fails_while_the_old_pods_serve() {
     let mut broken = container("second", 0);
     broken["image"] = json!("python:absent");
     ns.put(&[chain(broken)]);
-    let message = ns.wait_until_stalled("sdep/chain", "ImageNotFound");
+    let message = ns.wait_for_lasting_cause("sdep/chain", "ImageNotFound");
     let status = ns.get("sdep/chain").unwrap()["status"].take();
     assert_eq!((&status["state"], &status["description"]), (&json!("Creating"), &json!(message)));
     await_prediction(&service, "/first/second");

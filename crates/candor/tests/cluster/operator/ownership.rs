@@ -71,7 +71,7 @@ fn an_object_of_someone_else_is_a_conflict_and_is_not_touched() {
     let before = ns.get("service/app").unwrap();
     ns.put(&[idle_function("app")]);
     assert!(
-        ns.wait_until_stalled("function/app", "ChildConflict")
+        ns.wait_for_lasting_cause("function/app", "ChildConflict")
             .contains("service/app exists already")
     );
     assert_eq!(ns.get("service/app").unwrap(), before);
@@ -92,7 +92,7 @@ fn an_immutable_change_recreates_the_child_and_an_invalid_one_does_not() {
         "function/app",
         json!({"spec": {"deployment": {"spec": {"selector": selector, "minReadySeconds": -1}}}}),
     );
-    assert!(ns.wait_until_stalled("function/app", "ChildRejected").contains("minReadySeconds"));
+    assert!(ns.wait_for_lasting_cause("function/app", "ChildRejected").contains("minReadySeconds"));
     assert_eq!(uid(), first);
 
     ns.merge("function/app", json!({"spec": {"deployment": {"spec": {"minReadySeconds": null}}}}));
@@ -162,6 +162,6 @@ fn a_permission_that_the_operator_lacks_is_named() {
     }
     ns.merge("clusterrole/candor-operator", json!({"rules": role["rules"]}));
     ns.put(&[idle_function("app")]);
-    let message = ns.wait_until_stalled("function/app", "PermissionMissing");
+    let message = ns.wait_for_lasting_cause("function/app", "PermissionMissing");
     assert!(message.contains("patch") && message.contains("deployments"), "{message}");
 }

@@ -71,7 +71,7 @@ fn packages_keep_their_versions_without_the_store_until_a_restart() {
     offer(&["2"]);
     ns.lose_store_entries();
     ns.scale_function(3);
-    let message = ns.wait_until_stalled("function/f", "ContentChanged");
+    let message = ns.wait_for_lasting_cause("function/f", "ContentChanged");
     assert!(message.contains("greeting") && message.contains("rollout restart"), "{message}");
 }
 
@@ -107,7 +107,7 @@ fn a_model_that_is_overwritten_comes_from_the_store_or_is_refused() {
 
     ns.lose_store_entries();
     scale(3);
-    let message = ns.wait_until_stalled("sdep/scores", "ContentChanged");
+    let message = ns.wait_for_lasting_cause("sdep/scores", "ContentChanged");
     assert!(message.contains("no copy") && message.contains("rollout restart"), "{message}");
 
     scale(1);

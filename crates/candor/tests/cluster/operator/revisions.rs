@@ -44,7 +44,7 @@ fn a_broken_update_ends_and_the_good_code_survives_its_pods_and_a_scale_up() {
 
     ns.put(&[function("app", SYNTAX_ERROR)]);
     ns.wait_for_phases(&["Complete", "Failed"]);
-    let message = ns.wait_until_stalled("function/app", "ApplicationCrashed");
+    let message = ns.wait_for_lasting_cause("function/app", "ApplicationCrashed");
     assert!(
         message.contains("revision 1 still serves") && message.contains("SyntaxError"),
         "{message}"

@@ -136,7 +136,7 @@ fn a_canary_that_cannot_wake_is_passed_over() {
     canary["annotations"] = json!({"candor.run/idle-timeout": "1s"});
     canary["componentSpecs"][0]["spec"]["containers"][0]["image"] = json!("absent:1");
     ns.put(&[model("pair", json!([predictor("main", 50, 0), canary]))]);
-    ns.wait_until_stalled("sdep/pair", "ImageNotFound");
+    ns.wait_for_lasting_cause("sdep/pair", "ImageNotFound");
     let url = ns.address_of("pair");
     eventually("the model to answer", || predict(&http(), &url));
     for _ in 0..4 {
@@ -209,10 +209,10 @@ fn a_pod_that_cannot_start_gives_503_with_the_cause_and_a_new_version_is_proven(
     assert_eq!(response.status(), 503, "{text}");
     let code = response.headers()["candor-cause"].to_str().unwrap();
     assert!(text.contains(code) && !text.contains("AssertionError"), "{text}");
-    assert!(ns.wait_until_stalled("function/fragile", code).contains("AssertionError"));
+    assert!(ns.wait_for_lasting_cause("function/fragile", code).contains("AssertionError"));
 
     // Nobody has called this one.
-    assert!(ns.wait_until_stalled("function/edited", code).contains("KeyError"));
+    assert!(ns.wait_for_lasting_cause("function/edited", code).contains("KeyError"));
     assert_eq!(ns.get("deployment/edited").unwrap()["spec"]["replicas"], 1);
 }
 
@@ -261,7 +261,7 @@ fn an_autoscaler_is_a_conflict_and_opting_out_wakes() {
         "apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "metadata": {"name": "rival"},
         "spec": {"scaleTargetRef": target, "maxReplicas": 3},
     })]);
-    let message = ns.wait_until_stalled("function/torn", "AutoscalerConflict");
+    let message = ns.wait_for_lasting_cause("function/torn", "AutoscalerConflict");
     assert!(message.contains("horizontalpodautoscaler/rival"), "{message}");
     ns.wait_until_gone("endpointslice/torn.activator");
     assert_eq!(ns.get("deployment/torn").unwrap()["spec"]["replicas"], 1);

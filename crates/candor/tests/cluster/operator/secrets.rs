@@ -52,12 +52,12 @@ fn a_trigger_sends_a_secret_only_to_a_broker_that_the_secret_names() {
     let url = format!("nats://{}", listener.local_addr().unwrap());
     let spec = json!({"topic": "a", "functionSelector": {"matchLabels": {"function": "app"}}, "url": url, "credentials-secret": "login"});
     ns.put(&[idle_function("app"), secret("correct-horse"), object("NATSTrigger", "t", spec)]);
-    let message = ns.wait_until_stalled("natstrigger/t", "ConfigMissing");
+    let message = ns.wait_for_lasting_cause("natstrigger/t", "ConfigMissing");
     assert_eq!(ns.get("deployment/nats-trigger-t"), None);
 
     ns.kubectl(message.split_once("kubectl ").unwrap().1.split(' ')).ok();
     ns.wait_for("deployment/nats-trigger-t", "to exist", |_| true);
     ns.merge("natstrigger/t", json!({"spec": {"url": "elsewhere.test"}}));
-    ns.wait_until_stalled("natstrigger/t", "ConfigMissing");
+    ns.wait_for_lasting_cause("natstrigger/t", "ConfigMissing");
     assert!(!ns.get("deployment/nats-trigger-t").unwrap().to_string().contains("elsewhere"));
 }

@@ -105,7 +105,7 @@ fn a_function_scales_to_both_nodes_without_its_index_and_another_namespace_canno
         let url = format!("http://{}:8080/", pod["status"]["podIP"].as_str().unwrap());
         await_answer(&url, &[], 200, "greeting");
     }
-    let message = other.wait_until_stalled("function/greeter", "InitFailed");
+    let message = other.wait_for_lasting_cause("function/greeter", "InitFailed");
     assert!(message.contains("requirements.txt"), "{message}");
 }
 

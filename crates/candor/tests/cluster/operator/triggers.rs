@@ -141,7 +141,7 @@ fn a_route_that_cannot_be_guarded_is_closed() {
         );
         ns.wait_for("ingress/route", "to be open", |_| true);
         ns.merge("httptrigger/route", edit.clone());
-        ns.wait_until_stalled("httptrigger/route", reason);
+        ns.wait_for_lasting_cause("httptrigger/route", reason);
         assert_eq!(ns.get("ingress/route"), None, "{edit}");
     }
 
@@ -153,7 +153,7 @@ fn a_route_that_cannot_be_guarded_is_closed() {
         ns.merge("httptrigger/route", guarded.clone());
         ns.wait_until_ready("httptrigger/route");
         ns.merge("httptrigger/route", json!({"spec": {"tls": "maybe"}}));
-        ns.wait_until_stalled("httptrigger/route", "InvalidSpec");
+        ns.wait_for_lasting_cause("httptrigger/route", "InvalidSpec");
         assert!(ns.get("ingress/route").is_some());
         ns.kubectl(loss).ok();
         ns.wait_until_gone("ingress/route");
@@ -183,6 +183,6 @@ fn a_route_follows_what_serves_and_an_orphaned_one_is_closed_too() {
     ns.kubectl(["delete", "httptrigger/route", "--cascade=orphan"]).ok();
     route["spec"]["basic-auth-secret"] = json!("absent");
     ns.put(&[route]);
-    ns.wait_until_stalled("httptrigger/route", "ConfigMissing");
+    ns.wait_for_lasting_cause("httptrigger/route", "ConfigMissing");
     assert_eq!(ns.get("ingress/route"), None);
 }

@@ -51,7 +51,7 @@ fn recreate_goes_back_from_crashes_even_while_the_spec_is_invalid() {
     ns.put(&[crashing(1, strategy)]);
     wait_for_phase(&ns, 2, "Running");
     ns.merge("dc/shop", json!({"spec": {"strategy": {"type": "Sideways"}}}));
-    ns.wait_until_stalled("dc/shop", "InvalidSpec");
+    ns.wait_for_lasting_cause("dc/shop", "InvalidSpec");
 
     let failed = wait_for_phase(&ns, 2, "Failed");
     assert!(note(&failed, "candor.run/failure").contains("no luck"), "{failed:#}");

@@ -141,7 +141,7 @@ fn a_missing_permission_is_named(ns: &Namespace) {
     ns.write("shop.yaml", EXPORTED);
     let words = "may not create replicationcontrollers";
     ns.candor(["deploy", "shop.yaml"]).fails(1, &["PermissionMissing", words]);
-    assert!(ns.wait_until_stalled("dc/shop", "PermissionMissing").contains(words));
+    assert!(ns.wait_for_lasting_cause("dc/shop", "PermissionMissing").contains(words));
     let config = ns.get("dc/shop").unwrap();
     assert_eq!(condition(&config, "Progressing")["reason"], "ReplicationControllerCreateError");
 

@@ -53,7 +53,7 @@ fn recreate_runs_its_hooks_around_a_gap_and_comes_back_from_a_bad_image() {
     ns.put(&[with_image(shop("three", 2, json!({"type": "Recreate"})), "busybox:absent")]);
     wait_for_phase(&ns, 3, "Failed");
     wait_for_pods(&ns, 2, 2);
-    assert!(ns.wait_until_stalled("dc/shop", "ImageNotFound").contains("busybox:absent"));
+    assert!(ns.wait_for_lasting_cause("dc/shop", "ImageNotFound").contains("busybox:absent"));
 }
 
 #[test]
@@ -61,10 +61,10 @@ fn a_custom_strategy_has_the_rights_of_the_deployer_account_and_no_more() {
     let ns = Namespace::new();
     let params = json!({"image": "python:3.12-slim", "command": ["python", "-c", DEPLOYER]});
     ns.put(&[shop("one", 1, json!({"type": "Custom", "customParams": params}))]);
-    assert!(ns.wait_until_stalled("dc/shop", "ServiceAccountMissing").contains("deployer"));
+    assert!(ns.wait_for_lasting_cause("dc/shop", "ServiceAccountMissing").contains("deployer"));
 
     ns.kubectl(["create", "serviceaccount", "deployer"]).ok();
-    let message = ns.wait_until_stalled("dc/shop", "PermissionMissing");
+    let message = ns.wait_for_lasting_cause("dc/shop", "PermissionMissing");
     assert!(message.contains(r#""deployer" may not patch replicationcontrollers"#), "{message}");
     wait_for_phase(&ns, 1, "Failed");
 
@@ -88,7 +88,7 @@ fn a_timeout_or_a_cancellation_restores_the_last_complete_revision() {
     ns.put(&[never_ready(json!({"timeoutSeconds": 5}))]);
     wait_for_phase(&ns, 2, "Failed");
     wait_for_pods(&ns, 2, 0);
-    let message = ns.wait_until_stalled("dc/shop", "NoMatchingNode");
+    let message = ns.wait_for_lasting_cause("dc/shop", "NoMatchingNode");
     for words in ["timed out after 5s", "0 of 1 available", "disk", "revision 1 is"] {
         assert!(message.contains(words), "{message}");
     }
@@ -99,7 +99,7 @@ fn a_timeout_or_a_cancellation_restores_the_last_complete_revision() {
     ns.kubectl(["scale", "dc/shop", "--replicas=2"]).ok();
     wait_for_pods(&ns, 1, 2);
     ns.kubectl(["annotate", "rc/shop-3", "openshift.io/deployment.cancelled=true"]).ok();
-    ns.wait_until_stalled("dc/shop", "RolloutCancelled");
+    ns.wait_for_lasting_cause("dc/shop", "RolloutCancelled");
     ns.wait_until_gone("pod/shop-3-hook-pre");
     assert_eq!(condition(&ns.get("dc/shop").unwrap(), "Progressing")["reason"], "RolloutCancelled");
 

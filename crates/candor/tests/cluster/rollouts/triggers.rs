@@ -37,14 +37,16 @@ fn a_tag_starts_revisions_and_never_touches_the_spec() {
     let ns = Namespace::new();
     let foreign = json!({"name": "shop:latest", "namespace": "kube-system"});
     ns.put(&[following(foreign, "one", json!({}))]);
-    assert!(ns.wait_until_stalled("dc/shop", "ImageTriggerUnresolved").contains("does not share"));
+    assert!(
+        ns.wait_for_lasting_cause("dc/shop", "ImageTriggerUnresolved").contains("does not share")
+    );
 
     let to = json!({"kind": "ImageStreamTag", "name": "released:latest"});
     let promote =
         json!({"rollingParams": {"post": {"failurePolicy": "Abort", "tagImages": [{"to": to}]}}});
     let config = |version| following(json!({"name": "shop:latest"}), version, promote.clone());
     ns.put(&[config("one")]);
-    let message = ns.wait_until_stalled("dc/shop", "ImageTriggerUnresolved");
+    let message = ns.wait_for_lasting_cause("dc/shop", "ImageTriggerUnresolved");
     assert!(message.contains("candor tag IMAGE shop:latest"), "{message}");
 
     tag(&ns, 'a');
@@ -82,14 +84,14 @@ fn what_looks_like_a_hang_is_explained_and_history_is_kept_within_its_limit() {
         .ok();
     };
     ns.put(&[manual("one")]);
-    assert!(ns.wait_until_stalled("dc/shop", "RolloutNotTriggered").contains("rollout latest"));
+    assert!(ns.wait_for_lasting_cause("dc/shop", "RolloutNotTriggered").contains("rollout latest"));
     request(1);
     let warnings = ns.wait_until_ready("dc/shop")["status"]["warnings"].to_string();
     assert!(warnings.contains("spec.replicas is 0"), "{warnings}");
 
     ns.merge("dc/shop", json!({"spec": {"paused": true}}));
     request(2);
-    ns.wait_until_stalled("dc/shop", "RolloutPaused");
+    ns.wait_for_lasting_cause("dc/shop", "RolloutPaused");
     assert!(ns.get("rc/shop-2").is_none());
     ns.merge("dc/shop", json!({"spec": {"paused": false}}));
     wait_for_phase(&ns, 2, "Pending");
@@ -113,7 +115,9 @@ fn a_trigger_that_is_not_automatic_waits_for_a_request_or_an_edit_of_the_image()
     config["spec"]["triggers"][1]["imageChangeParams"]["automatic"] = json!(false);
     tag(&ns, 'a');
     ns.put(&[config.clone()]);
-    assert!(ns.wait_until_stalled("dc/shop", "RolloutNotTriggered").contains("automatic: false"));
+    assert!(
+        ns.wait_for_lasting_cause("dc/shop", "RolloutNotTriggered").contains("automatic: false")
+    );
     ns.candor(["rollout", "latest", "dc/shop"]).ok();
     assert_revision(&ns, 1, "manual change", 'a');
 

@@ -35,7 +35,7 @@ fn every_kind_has_a_health_check_that_follows_the_conditions() {
     ns.put(&[idle, invalid, early]);
     let ready = ns.wait_until_ready("function/idle");
     let stuck = |object, code| {
-        ns.wait_until_stalled(object, code);
+        ns.wait_for_lasting_cause(object, code);
         ns.get(object).unwrap()
     };
     let invalid = stuck("function/invalid", "InvalidSpec");

@@ -82,7 +82,7 @@ fn an_upgrade_may_bring_the_secret_that_was_missing() {
     copy_chart(&ns, &[]);
     set_objects(&ns, [function.clone()]);
     upgrade(&ns, "helm", &[]).ok();
-    ns.wait_until_stalled("function/hello", "ConfigMissing");
+    ns.wait_for_lasting_cause("function/hello", "ConfigMissing");
     set_objects(&ns, [function, secret("login")]);
     upgrade(&ns, "helm", &["--wait", "--rollback-on-failure"]).ok();
 }

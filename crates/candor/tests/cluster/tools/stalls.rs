@@ -15,7 +15,7 @@ fn a_trigger_gives_its_function_the_stated_time() {
     let spec = json!({"function-name": "late", "schedule": "0 0 1 1 *"});
     let mut trigger = json!({"apiVersion": "kubeless.io/v1beta1", "kind": "CronJobTrigger", "metadata": {"name": "t"}, "spec": spec});
     ns.put(&[trigger.clone()]);
-    ns.wait_until_stalled("cronjobtrigger/t", "FunctionMissing");
+    ns.wait_for_lasting_cause("cronjobtrigger/t", "FunctionMissing");
     assert!(!is_stalled(&ns.get("cronjobtrigger/t").unwrap()));
 
     trigger["metadata"]["annotations"] = json!({"candor.run/stalled-after": "4s"});
@@ -32,7 +32,7 @@ fn deploy_waits_for_a_database_that_comes_with_it_and_blames_no_code() {
     let ns = Namespace::new();
     let function = function("orders", NEEDS_DATABASE);
     ns.put(std::slice::from_ref(&function));
-    let message = ns.wait_until_stalled("function/orders", "UpstreamUnavailable");
+    let message = ns.wait_for_lasting_cause("function/orders", "UpstreamUnavailable");
     assert!(message.contains("start that service") && !message.contains("the code"), "{message}");
     let [pods, service] = database();
     ns.write("all.json", json!([function, pods, service]).to_string());
@@ -75,7 +75,7 @@ fn why_names_the_cause_of_a_held_back_revision_and_the_one_that_serves() {
         (on_trial, "ConfigMissing", "secret/login"),
     ] {
         ns.put(&[edit]);
-        ns.wait_until_stalled("function/orders", code);
+        ns.wait_for_lasting_cause("function/orders", code);
         ns.wait_for("function/orders", "to stall", is_stalled);
         eventually("why to tell it", || {
             let said = ns.candor(["why", "function/orders"]).stdout;

@@ -4,8 +4,10 @@
 //! that this process has seen, and never because their model has not been restored yet.
 
 use candor_api::Kind;
+use candor_api::history::Record;
 use candor_api::model::child_name;
 
+use crate::cache::Live;
 use crate::context::Context;
 use crate::key::{Key, Resource};
 use crate::server::ApiError;
@@ -25,9 +27,20 @@ pub(crate) async fn delete(context: &Context, gone: &Key) -> Result<(), ApiError
     let labelled = format!("{LABEL}={name}");
     let selector = ("labelSelector", labelled.as_str());
     for files in context.server.list(Resource::CONFIG_MAP, &gone.namespace, selector).await? {
-        if context.server.get(gone).await?.is_none() {
-            context.delete(&Resource::CONFIG_MAP.key_of(&files), &files).await?;
+        let key = Resource::CONFIG_MAP.key_of(&files);
+        if !is_used_by_another(context, gone, &key) && context.server.get(gone).await?.is_none() {
+            context.delete(&key, &files).await?;
         }
     }
     Ok(())
+}
+
+/// A copy of the model under another name has the same files.
+fn is_used_by_another(context: &Context, gone: &Key, files: &Key) -> bool {
+    let cache = context.cache();
+    let keys = cache.keys(Resource::REVISION, Some(&gone.namespace));
+    keys.filter_map(|key| cache.get(key)).any(|Live { object, .. }| {
+        Key::subject_of(&object).as_ref() != Some(gone)
+            && Record::of(&object).is_some_and(|record| record.config_maps.contains(&files.name))
+    })
 }

@@ -242,7 +242,14 @@ impl Cause {
         Self::worded(code, format!("{summary}; fix: {fix}"))
     }
 
-    /// The same, with a message that has its fix already.
+    /// Adds a remark between the cause and its fix.
+    pub(crate) fn noting(self, remark: &str) -> Self {
+        let end = self.message.rfind("; fix: ").unwrap_or(self.message.len());
+        let (cause, fix) = self.message.split_at(end);
+        Self { message: format!("{cause}; {remark}{fix}"), ..self }
+    }
+
+    /// A lasting cause whose message has its fix already.
     pub(crate) fn worded(code: Code, message: String) -> Self {
         Self { code, message, evidence: Vec::new(), clears_by_itself: false, is_certain: false }
     }

@@ -209,7 +209,12 @@ impl Server {
 
     /// Deletes the very object that was seen, and never a later one of the same name.
     pub(crate) async fn delete(&self, key: &Key, seen: &Value) -> Result<(), ApiError> {
-        let options = json!({"propagationPolicy": "Background", "preconditions": {"uid": seen["metadata"]["uid"]}});
+        let mut preconditions = json!({"uid": seen["metadata"]["uid"]});
+        // A user's own object may have been edited since, so that it should stay.
+        if key.resource.is_served() {
+            preconditions["resourceVersion"] = seen["metadata"]["resourceVersion"].clone();
+        }
+        let options = json!({"propagationPolicy": "Background", "preconditions": preconditions});
         match self
             .send("delete", Method::DELETE, key, "", Some(("application/json", &options)))
             .await

@@ -198,7 +198,10 @@ fn uninstall_keeps_users_objects_unless_purging() {
 #[test]
 fn the_crds_prune_nothing() {
     let ns = Namespace::new();
-    let spec = json!({"handler": 7, "novel": {"empty": [], "nothing": null}, "deployment": "text"});
+    // The scale subresource needs maps on the way to `replicas`, and nothing more.
+    let deployment = json!({"spec": {"template": "text"}});
+    let spec =
+        json!({"handler": 7, "novel": {"empty": [], "nothing": null}, "deployment": deployment});
     let function = json!({
         "apiVersion": "kubeless.io/v1beta1", "kind": "Function",
         "metadata": {"name": "odd"}, "spec": spec, "beside": true,
@@ -236,8 +239,10 @@ fn each_role_gets_what_it_needs_and_no_more() {
         (operator, "get serviceaccount/default", "yes"),
         (operator, "delete httptriggers", "yes"),
         (operator, "delete cronjobtriggers", "yes"),
+        // To fill in an absent `replicas`.
+        (operator, "patch deploymentconfigs", "yes"),
         (operator, "get serviceaccount/builder", "no"),
-        (operator, "patch deploymentconfigs", "no"),
+        (operator, "delete deploymentconfigs", "no"),
         (operator, "patch seldondeployments", "no"),
         ("view", "create functions", "no"),
         ("edit", "patch functions --subresource=status", "no"),

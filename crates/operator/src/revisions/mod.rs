@@ -248,10 +248,7 @@ fn report(plan: &mut Plan, latest: &Record, cause: Option<&Cause>, [number, good
     let state = if is_over { "has failed" } else { "is not ready" };
     let context = format!("revision {number} {state}, and revision {good} still serves");
     plan.rollout.health = match cause {
-        Some(cause) => Some(Health::Failing(Cause {
-            message: format!("{context}: {}", cause.message),
-            ..cause
-        })),
+        Some(cause) => Some(Health::Failing(cause.noting(&context))),
         None => Some(Health::Progressing(context)),
     };
 }

@@ -72,6 +72,11 @@ impl<'a> Changed<'a> {
         })
     }
 
+    fn changes_selector(&self) -> bool {
+        let labels = |deployment: &'a Value| &deployment["spec"]["selector"]["matchLabels"];
+        self.present.is_some_and(|present| labels(present) != labels(self.planned))
+    }
+
     fn is_exclusive(&self) -> bool {
         let strategy = &self.planned["spec"]["strategy"];
         let surge = &strategy["rollingUpdate"]["maxSurge"];
@@ -129,6 +134,7 @@ pub(super) fn situation<'a>(
         has_fallback: replacing().next().is_some(),
         is_upgrade: latest.change == Change::Upgrade,
         is_exclusive: replacing().any(Changed::is_exclusive),
+        replaces_deployment: replacing().any(Changed::changes_selector),
         is_on_demand: replacing().any(|it| is_on_demand(it.planned)),
         is_stopped: replacing().all(|it| it.replicas() == 0),
         is_asleep: replacing().any(|it| it.replicas() == 0 && is_on_demand(it.planned)),

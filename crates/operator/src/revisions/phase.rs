@@ -17,6 +17,8 @@ pub(super) struct Situation<'a> {
     pub(super) has_turn: bool,
     /// Its strategy allows no pod beside the serving ones.
     pub(super) is_exclusive: bool,
+    /// It changes a selector, for which the Deployment and its pods must be deleted.
+    pub(super) replaces_deployment: bool,
     pub(super) is_on_demand: bool,
     /// The workload is scaled to zero.
     pub(super) is_stopped: bool,
@@ -64,6 +66,7 @@ fn must_make_way(cause: Option<&Cause>, now: Situation<'_>) -> bool {
     let is_costly = now.is_on_demand || now.is_short_of_pods || now.is_upgrade;
     // A workload that was stopped before the edit is meant to start with it.
     now.is_asleep
+        || now.replaces_deployment
         || (now.is_stopped && now.has_pods)
         || (cause.is_some() && (is_costly || now.is_stalled))
 }
@@ -121,6 +124,7 @@ mod tests {
             ),
             (Progressing, Situation { is_exclusive: true, ..with(&crash) }, Failed),
             (Progressing, Situation { cause: Some(&certain), ..upgrade }, Trial),
+            (Progressing, Situation { replaces_deployment: true, ..edit }, Trial),
             (Trial, edit, Trial),
             (Trial, with(&certain), Failed),
             (Trial, Situation { is_proven: true, ..edit }, Complete),

@@ -147,3 +147,18 @@ fn turning_scaling_off_while_asleep_fails_no_call() {
         }
     });
 }
+
+#[test]
+fn a_broken_edit_of_the_selector_deletes_no_good_pod() {
+    let ns = Namespace::new();
+    ns.put(&[function("app", "return 'one'")]);
+    ns.wait_until_ready("function/app");
+    let uid = || ns.get("deployment/app").unwrap()["metadata"]["uid"].take();
+    let before = uid();
+    let mut broken = function("app", SYNTAX_ERROR);
+    broken["spec"]["deployment"] = json!({"spec": {"selector": {"matchLabels": {"tier": "web"}}}});
+    ns.put(&[broken]);
+    ns.wait_for_phases(&["Complete", "Failed"]);
+    assert_eq!(uid(), before);
+    await_answer(&ns.address_of("app"), &[], 200, "one");
+}

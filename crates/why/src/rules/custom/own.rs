@@ -59,8 +59,12 @@ pub(super) fn examine<'a>(ask: &Inquiry<'a>, object: &'a Object) -> Option<Repor
     }
     let message = ready.text("message");
     let (cause, fix) = message.rsplit_once("; fix: ").unwrap_or((message, code.usual_fix()));
-    let finding = Finding::new(code, cause)
-        .quote_all(object.items("status.evidence").iter().filter_map(|line| line.as_str()))
+    let evidence = object.items("status.evidence").iter().filter_map(|line| line.as_str());
+    // The message goes on with one of these lines, and with which revision serves.
+    let summary = evidence.clone().find_map(|line| Some(cause.split_once(&format!(": {line}"))?.0));
+    let finding = Finding::new(code, summary.unwrap_or(cause))
+        .quote_all(evidence)
+        .quote_all(summary.and(held_back(object)))
         .quote(format!("the operator reports Ready=False: {code}"))
         .fix(fix)
         .transient_if(

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Code, Kind, checksum};
+use crate::{Code, Kind, checksum, model, scaling};
 
 pub const ANNOTATION: &str = "candor.run/revision";
 /// An annotation of a workload: what the last deployed manifest said of the fields that others may
@@ -20,6 +20,11 @@ pub const LABEL: &str = "candor.run/revision-of";
 pub const TRIAL_LABEL: &str = "candor.run/trial";
 /// How many revisions are kept, besides the one that serves.
 pub const LIMIT: usize = 10;
+
+/// Whether an annotation of Candor's own changes the workload's pods, and so is part of a revision.
+pub fn is_setting(annotation: &str) -> bool {
+    scaling::ANNOTATIONS.contains(&annotation) || annotation == model::annotation::SERVER
+}
 
 /// A digest, since a workload's name may be too long for a label.
 pub fn label(kind: Kind, name: &str) -> String {

@@ -12,7 +12,8 @@ pub const MIN_REPLICAS: &str = "candor.run/min-replicas";
 pub(crate) const MAX_REPLICAS: &str = "candor.run/max-replicas";
 pub(crate) const TARGET_CONCURRENCY: &str = "candor.run/target-concurrency";
 pub(crate) const IDLE_TIMEOUT: &str = "candor.run/idle-timeout";
-const ANNOTATIONS: [&str; 4] = [MIN_REPLICAS, MAX_REPLICAS, TARGET_CONCURRENCY, IDLE_TIMEOUT];
+pub(crate) const ANNOTATIONS: [&str; 4] =
+    [MIN_REPLICAS, MAX_REPLICAS, TARGET_CONCURRENCY, IDLE_TIMEOUT];
 
 /// On a workload's Deployments, on the Services that wake it, and on the pods that take its calls.
 /// The value is the name of its main Service, which carries the annotations.

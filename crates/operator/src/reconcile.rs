@@ -52,11 +52,7 @@ pub(crate) async fn reconcile(
         let health = match (&plan.obstacle, &plan.awaited) {
             (Some(cause), _) => Health::Failing(cause.clone()),
             (None, Some(awaited)) => Health::Progressing(awaited.clone()),
-            // Trouble with the pods that serve comes before that of a revision that is held back.
-            (None, None) => match health::assess(context, &applier.children).await {
-                failing @ Health::Failing(_) => failing,
-                serving => plan.rollout.health.clone().unwrap_or(serving),
-            },
+            (None, None) => plan.rollout.beside(health::assess(context, &applier.children).await),
         };
         applier.prune(&plan, health == Health::Ready).await?;
         amend_parent(context, key, &parent).await?;

@@ -31,7 +31,7 @@ use serde_json::json;
 pub(crate) use self::apply::{Applied, Change, FIELD_MANAGER, delete};
 pub(crate) use self::generated::Kept;
 pub(crate) use self::ownership::{STANDING_MANAGER, UNDO_MANAGER, hand_back};
-pub(crate) use self::plan::{PROJECT_LABEL, Plan, check_size};
+pub(crate) use self::plan::{Plan, check_size};
 pub(crate) use self::prune::{prune_callers, prune_workloads};
 use self::restarts::Restarts;
 pub(crate) use self::revisions::{Stored, older_serving};

@@ -254,3 +254,16 @@ def main(event, context):
         assert!(words.summary.ends_with(expected), "{words}");
     }
 }
+
+#[test]
+fn a_cron_call_is_not_repeated_for_a_redirect_that_leads_nowhere() {
+    let nowhere = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let code = format!(
+        "import bottle\ndef main(event, context):\n    bottle.redirect('http://{nowhere}/')\n"
+    );
+    let server = Pod::new(&code, None).prepared().serve("0");
+    let (job, url) = (Pod::new("", None), format!("http://{}", server.address));
+    let words = job.last_words(&mut job.step(&["call", &url, "--timeout", "60"]));
+    assert!(words.summary.contains("refused"), "{words}");
+    assert!(server.get("/metrics").ok().contains("function_calls_total{method=\"GET\"} 1\n"));
+}

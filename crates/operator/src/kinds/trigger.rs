@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::is_inherited;
 use crate::fields::digest;
 use crate::health::awaited;
 use crate::key::{Key, Resource, items, text};
@@ -89,8 +90,11 @@ fn outdated<'a>(
     world: &'a World<'_>,
 ) -> Result<Option<&'a Value>, Need> {
     let (parent, metadata) = (world.parent, &world.parent["metadata"]);
-    let inputs =
-        digest(&json!([parent["spec"], metadata["labels"], metadata["annotations"], inputs]));
+    let [labels, annotations] = ["labels", "annotations"].map(|field| {
+        let pairs = metadata[field].as_object().into_iter().flatten();
+        Vec::from_iter(pairs.filter(|(key, _)| is_inherited(key)))
+    });
+    let inputs = digest(&json!([parent["spec"], labels, annotations, inputs]));
     if let Some(body) = plan.body(resource, name) {
         body["metadata"]["annotations"][INPUTS] = json!(inputs);
     }

@@ -56,6 +56,22 @@ pub(crate) struct Rollout {
     pub(crate) held_back: Vec<String>,
 }
 
+impl Rollout {
+    /// The workload's health, given that of the Deployments that serve. Trouble with those comes
+    /// first, unless it is the held-back revision's own, whose last pod may still be leaving.
+    pub(crate) fn beside(&self, serving: Health) -> Health {
+        match (&serving, &self.health) {
+            (Health::Failing(own), Some(held @ Health::Failing(cause)))
+                if own.code == cause.code =>
+            {
+                held.clone()
+            }
+            (Health::Failing(_), _) | (_, None) => serving,
+            (_, Some(held)) => held.clone(),
+        }
+    }
+}
+
 pub(crate) fn roll_out(
     mut plan: Plan,
     workload: Workload,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use candor_api::Kind;
 use candor_api::history::{
-    Change, DEPLOYED, Manifest, Phase, Pods, Record, Snapshot, StoredField, replica_fields,
+    Change, Manifest, Phase, Pods, Record, Snapshot, StoredField, is_setting, replica_fields,
 };
 use serde_json::{Value, json};
 
@@ -114,15 +114,9 @@ fn manifest(kind: Kind, parent: &Value, stored: BTreeMap<String, StoredField>) -
     let own = |field: &str| {
         let pairs = parent["metadata"][field].as_object().into_iter().flatten();
         let own = pairs.filter(|(key, _)| is_inherited(key) || is_setting(key));
-        let own = own.filter(|(key, _)| *key != DEPLOYED);
         own.map(|(key, value)| (key.clone(), text(value, "").to_owned())).collect()
     };
     Manifest { labels: own("labels"), annotations: own("annotations"), spec, stored }
-}
-
-/// Ours reach no child, but say how the workload scales and is served. One is `deploy`'s own record.
-fn is_setting(annotation: &str) -> bool {
-    annotation.strip_prefix("candor.run/").is_some_and(|name| name != "deployed")
 }
 
 /// Also removes the maps that held nothing else, which `kubectl scale` makes.

@@ -1,6 +1,9 @@
 //! `candor pod call`: one firing of a cron trigger.
 
 use std::error::Error;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use candor_api::calls::TRIGGER_HEADER;
@@ -9,11 +12,15 @@ use candor_provision::diagnosis::{Cause, redact};
 use candor_runtime::{Sender, event_headers};
 use reqwest::header::HeaderValue;
 use reqwest::{Certificate, Client, Method, Response, Url, redirect};
+use tokio::time::{Instant, sleep};
 
 use super::Fault;
 use crate::output;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A new pod or Service is not reachable at once, and a run that fails is not repeated.
+const UNREACHABLE_LIMIT: Duration = Duration::from_secs(15);
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
 const MOST_REDIRECTS: usize = 20;
 const FIX: &str = "run `candor why` and `candor logs` on the function";
 
@@ -58,10 +65,16 @@ impl Call {
         let method = if payload.is_empty() { Method::GET } else { Method::POST };
         // Our image has no CA store to load, and a redirect may lead out of the cluster.
         let roots = webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter();
+        let was_redirected = Arc::new(AtomicBool::new(false));
+        let noted = Arc::clone(&was_redirected);
+        let redirects = redirect::Policy::custom(move |attempt| {
+            noted.store(true, Relaxed);
+            redirect::Policy::limited(MOST_REDIRECTS).redirect(attempt)
+        });
         let client = Client::builder()
             .no_proxy()
             .tls_certs_only(roots.flat_map(|der| Certificate::from_der(der)))
-            .redirect(redirect::Policy::limited(MOST_REDIRECTS))
+            .redirect(redirects)
             // An address on the way may hold a token.
             .referer(false)
             .connect_timeout(CONNECT_TIMEOUT)
@@ -71,7 +84,21 @@ impl Call {
         if let Some(trigger) = &self.trigger {
             headers.insert(TRIGGER_HEADER, trigger.clone());
         }
-        client.request(method, self.url.clone()).headers(headers).body(payload).send().await
+        let deadline = Instant::now() + UNREACHABLE_LIMIT.min(self.timeout);
+        loop {
+            let request = client.request(method.clone(), self.url.clone()).headers(headers.clone());
+            match request.body(payload.clone()).send().await {
+                // The handler has not run, unless it was a redirect that could not be followed.
+                Err(error)
+                    if error.is_connect()
+                        && !was_redirected.load(Relaxed)
+                        && Instant::now() < deadline =>
+                {
+                    sleep(RETRY_PAUSE).await;
+                }
+                outcome => return outcome,
+            }
+        }
     }
 
     fn unanswered(&self, error: reqwest::Error) -> Fault {

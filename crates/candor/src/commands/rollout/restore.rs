@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use candor_api::Kind;
-use candor_api::history::{DEPLOYED, Manifest, replica_fields};
+use candor_api::history::{Manifest, is_setting, replica_fields};
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
-use crate::delivery::{PROJECT_LABEL, stamps};
+use crate::delivery::stamps;
 
 /// From this, `kubectl apply` works out which fields to remove.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -59,8 +59,8 @@ fn replace(object: &mut DynamicObject, pointer: &str, value: Value) {
 /// Those that say who manages the workload stay as they are.
 fn pairs(present: &mut BTreeMap<String, String>, earlier: &BTreeMap<String, String>) {
     let is_restored = |key: &str| {
-        (candor_operator::is_inherited(key) || key.starts_with("candor.run/"))
-            && ![PROJECT_LABEL, DEPLOYED, "app.kubernetes.io/managed-by"].contains(&key)
+        (candor_operator::is_inherited(key) || is_setting(key))
+            && key != "app.kubernetes.io/managed-by"
             && !key.starts_with("helm.toolkit.fluxcd.io/")
     };
     present.retain(|key, _| !is_restored(key));
@@ -98,6 +98,8 @@ fn holder<'a, 'b>(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    const PROJECT_LABEL: &str = "candor.run/project";
 
     #[test]
     fn present_replicas_stay_with_their_predictor() {

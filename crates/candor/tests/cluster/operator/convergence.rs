@@ -125,7 +125,14 @@ impl Namespace {
                 serde_json::from_str(&kept.to_string().replace(&self.name, "NAMESPACE")).unwrap(),
             )
         };
-        items(self.get(CHILDREN)).into_iter().map(comparable).collect()
+        let all = items(self.get(CHILDREN));
+        // The code of earlier revisions is kept for an undo, so only what is mounted is compared.
+        let pods = json!(Vec::from_iter(all.iter().map(|child| &child["spec"]))).to_string();
+        let is_current = |child: &Value| {
+            let name = child["metadata"]["name"].as_str().unwrap();
+            !name.contains(".code-") || pods.contains(name)
+        };
+        all.into_iter().filter(is_current).map(comparable).collect()
     }
 
     fn wait_until_children_match(&self, other: &Self) {

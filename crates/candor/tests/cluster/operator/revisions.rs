@@ -44,11 +44,11 @@ fn a_broken_update_ends_and_the_good_code_survives_its_pods_and_a_scale_up() {
 
     ns.put(&[function("app", SYNTAX_ERROR)]);
     ns.wait_for_phases(&["Complete", "Failed"]);
+    ns.wait_for("function/app", "to say what serves", |found| {
+        ready(found)["message"].to_string().contains("revision 1 still serves")
+    });
     let message = ns.wait_for_lasting_cause("function/app", "ApplicationCrashed");
-    assert!(
-        message.contains("revision 1 still serves") && message.contains("SyntaxError"),
-        "{message}"
-    );
+    assert!(message.contains("SyntaxError"), "{message}");
 
     ns.delete_pods();
     ns.put(&[with_pod(function("app", SYNTAX_ERROR), 2, json!({}))]);

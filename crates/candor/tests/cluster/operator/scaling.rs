@@ -213,7 +213,8 @@ fn a_pod_that_cannot_start_gives_503_with_the_cause_and_a_new_version_is_proven(
 
     // Nobody has called this one.
     assert!(ns.wait_for_lasting_cause("function/edited", code).contains("KeyError"));
-    assert_eq!(ns.get("deployment/edited").unwrap()["spec"]["replicas"], 1);
+    assert_eq!(ns.get("deployment/edited").unwrap()["spec"]["replicas"], 0);
+    assert!(call(&ns.address_of("edited"), "0").starts_with("edited-"));
 }
 
 #[test]

@@ -153,6 +153,13 @@ fn record(history: &mut History<'_>, draft: Draft, world: &World<'_>) -> Result<
     if let Some(latest) = history.latest().map(|latest| &latest.record).filter(is_same) {
         return Ok(latest.clone());
     }
+    // An edit may come between a pod's readiness and our next look at it.
+    if let Some(latest) = history.latest().map(|latest| latest.record.clone())
+        && matches!(latest.phase, Phase::Progressing | Phase::Trial)
+        && observe::has_ready_pods(&latest, world)?
+    {
+        history.update_latest(Record { phase: Phase::Complete, failure: None, ..latest });
+    }
     let is_of_this_manifest = |good: &history::Revision| good.record.manifest == record.manifest;
     // A return to the good manifest from a bad edit is the user's doing, and waits for no turn.
     if history.last_good().is_some_and(is_of_this_manifest)

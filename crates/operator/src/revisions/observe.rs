@@ -155,6 +155,14 @@ pub(super) fn situation<'a>(
     Ok(now)
 }
 
+/// Whether each Deployment of a revision has a ready pod of it.
+pub(super) fn has_ready_pods(revision: &Record, world: &World<'_>) -> Result<bool, Need> {
+    let family = world.family()?;
+    Ok(revision.templates.values().all(|digest| {
+        family.iter().any(|it| it["metadata"]["annotations"][TEMPLATE] == *digest && is_ready(it))
+    }))
+}
+
 fn is_stalled(parent: &Value) -> bool {
     let status = &parent["status"];
     status["observedGeneration"] == parent["metadata"]["generation"]

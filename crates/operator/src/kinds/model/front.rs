@@ -153,8 +153,9 @@ impl Draft<'_> {
         let metadata = json!({"annotations": {"prometheus.io/scrape": "true", "prometheus.io/path": "/prometheus"}});
         let template =
             json!({"metadata": metadata, "spec": pod::for_splitter(self.model, split, self.world)});
-        // All new pods start at once, and no old one stops before a new one serves.
-        let strategy = json!({"rollingUpdate": {"maxUnavailable": 0, "maxSurge": "100%"}});
+        // All new pods start at once. Half of the old may stop first, or a full quota would keep
+        // a bad canary's share for ever.
+        let strategy = json!({"rollingUpdate": {"maxUnavailable": "50%", "maxSurge": "100%"}});
         let spec = json!({"replicas": replicas, "strategy": strategy, "template": template});
         self.add_deployment(&name, selector.clone(), spec);
         Route { selector, ports: PORTS, wakes: None }

@@ -270,6 +270,18 @@ fn action() -> impl Strategy<Value = Action> {
     ]
 }
 
+#[test]
+fn a_revision_whose_pod_was_ready_is_good_though_an_edit_came_first() {
+    let mut run = Run::new(Shape::Function);
+    for action in [Action::Edit("good"), Action::Reconcile(usize::MAX), Action::Step, Action::Step]
+    {
+        run.act(action);
+    }
+    run.act(Action::Edit("broken"));
+    run.check_settled();
+    assert_eq!(run.serving(), ["good-1"]);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         rng_seed: proptest::test_runner::RngSeed::Fixed(14),

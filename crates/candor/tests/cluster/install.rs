@@ -241,9 +241,10 @@ fn each_role_gets_what_it_needs_and_no_more() {
         (operator, "delete cronjobtriggers", "yes"),
         // To fill in an absent `replicas`.
         (operator, "patch deploymentconfigs", "yes"),
+        (operator, "patch seldondeployments", "yes"),
         (operator, "get serviceaccount/builder", "no"),
         (operator, "delete deploymentconfigs", "no"),
-        (operator, "patch seldondeployments", "no"),
+        (operator, "delete seldondeployments", "no"),
         ("view", "create functions", "no"),
         ("edit", "patch functions --subresource=status", "no"),
         ("stranger", "list functions", "no"),

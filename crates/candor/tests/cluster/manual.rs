@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 
 use self::reader::Reader;
 use self::reader::page::{repository, steps};
-use crate::harness::{Namespace, binary, eventually, registry_host, setting};
+use crate::harness::{Namespace, binary, eventually, index, registry_host, setting};
 use crate::operator::Running;
 
 /// The lab has no route out, so its own registry stands in for the reader's and for Docker Hub.
@@ -43,6 +43,7 @@ fn the_readme_works() {
 
 #[test]
 fn getting_started_works() {
+    index().publish_wheel("humanize", "4.9.0", "");
     follow("docs/getting-started.md", &[]);
 }
 

@@ -214,7 +214,6 @@ fn user_roles(kinds: &[Kind]) -> [Manifest; 2] {
 }
 
 fn operator_rights(kinds: &[Kind]) -> [Manifest; 5] {
-    let configs = Vec::from_iter(kinds.iter().copied().find(|it| *it == Kind::DeploymentConfig));
     let manage = ["get", "list", "watch", "create", "patch", "delete"];
     let rollouts = vec![
         rule("", &["replicationcontrollers"], &manage),
@@ -227,6 +226,7 @@ fn operator_rights(kinds: &[Kind]) -> [Manifest; 5] {
     streams["resourceNames"] = json!(["default"]);
     let among =
         |some: &[Kind]| Vec::from_iter(some.iter().copied().filter(|it| kinds.contains(it)));
+    let scaled = among(&[Kind::SeldonDeployment, Kind::DeploymentConfig]);
     let read_by_name = among(&[Kind::Function, Kind::DeploymentConfig, Kind::ImageStream]);
     let kubeless =
         Vec::from_iter(kinds.iter().copied().filter(|it| it.names().group == "kubeless.io"));
@@ -237,8 +237,8 @@ fn operator_rights(kinds: &[Kind]) -> [Manifest; 5] {
         served_rules(kinds, "", &["list", "watch"]),
         // To drop Kubeless's finalizers, and the owner that a trigger once had.
         served_rules(&kubeless, "", &["patch"]),
-        // To fill in `replicas` where a manifest leaves it out.
-        served_rules(&configs, "", &["patch"]),
+        // To fill in `replicas` where a manifest leaves it out, and to drop an outdated scale.
+        served_rules(&scaled, "", &["patch"]),
         served_rules(&read_by_name, "", &["get"]),
         served_rules(kinds, "/status", &["patch"]),
         // Some clusters, such as OpenShift, ask this of whoever sets a blocking owner reference.

@@ -18,13 +18,17 @@ use self::descendants::Process;
 
 /// Descendants inherit this variable, whose value is different for each group.
 const MARK: &str = "CANDOR_PROCESS_GROUP";
-/// How often to look for processes that were started while we killed their parents.
+/// How often to look for processes that were started while we stopped their parents.
 const SEARCHES: usize = 8;
 
 /// Once its input ends, which the kernel sees to however we die, it kills the processes with the
 /// mark and then its own group. It ignores the signals that may be sent to the whole group.
 const GUARD: &str = r#"trap '' HUP INT TERM TTIN TTOU; read _
-for file in $(grep -lsF "$1" /proc/[0-9]*/environ); do file=${file%/*}; kill -9 "${file##*/}"; done
+for search in 1 2 3; do
+  for file in $(grep -lsF "$1" /proc/[0-9]*/environ); do
+    id=${file%/*}; id=${id##*/}; kill -9 "-$id"; kill -9 "$id"
+  done
+done
 kill -9 0"#;
 
 /// A child and all that it starts, killed on drop and when this process dies, even by SIGKILL.
@@ -76,19 +80,26 @@ impl ProcessGroup {
     }
 }
 
+/// Stops them all first, since the child of one that is killed could no longer be traced to it.
 fn kill_outside(first: &Process, mark: &str) -> BTreeSet<i32> {
-    let mut killed = BTreeSet::new();
+    let send = |ids: &BTreeSet<i32>, signal| {
+        for id in ids.iter().filter_map(|id| Pid::from_raw(*id)) {
+            // If it leads a group, this also reaches a child that it is just starting.
+            _ = kill_process_group(id, signal);
+            _ = kill_process(id, signal);
+        }
+    };
+    let mut found = BTreeSet::new();
     for _ in 0..SEARCHES {
-        let new = &descendants::outside(first, mark) - &killed;
+        let new = &descendants::outside(first, mark) - &found;
         if new.is_empty() {
             break;
         }
-        for id in new.iter().filter_map(|id| Pid::from_raw(*id)) {
-            _ = kill_process(id, Signal::KILL);
-        }
-        killed.extend(new);
+        send(&new, Signal::STOP);
+        found.extend(new);
     }
-    killed
+    send(&found, Signal::KILL);
+    found
 }
 
 impl Drop for ProcessGroup {

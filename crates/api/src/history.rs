@@ -18,6 +18,8 @@ pub const DEPLOYED: &str = "candor.run/deployed";
 pub const LABEL: &str = "candor.run/revision-of";
 /// Marks the Deployment and the pod that try a revision beside the one that serves.
 pub const TRIAL_LABEL: &str = "candor.run/trial";
+/// A pod's annotation, with the digest that its revision's record has for its Deployment.
+pub const TEMPLATE: &str = "candor.run/template";
 /// How many revisions are kept, besides the one that serves.
 pub const LIMIT: usize = 10;
 

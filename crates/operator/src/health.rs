@@ -9,11 +9,11 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::context::Context;
-use crate::key::{Key, Resource, items, text};
+use crate::key::{Key, Resource, text};
 use crate::kinds::scaling::is_on_demand;
 use crate::plan::Cause;
 use crate::redaction;
-use crate::status::Health;
+use crate::status::{Health, is_true};
 
 /// Some causes show only in Events or with time, and no watch of ours reports those.
 pub(crate) const WHILE_PROGRESSING: Duration = Duration::from_secs(2);
@@ -109,10 +109,7 @@ async fn diagnose_with_pods(
         (Some(owner(pod)) != newest, created(pod), text(pod, "/metadata/name").to_owned())
     });
     let is_stuck = |pod: &Value| {
-        let is_ready = items(pod, "/status/conditions")
-            .iter()
-            .any(|each| each["type"] == "Ready" && each["status"] == "True");
-        !is_ready && created(pod).is_some_and(|created| created <= now - EVENTS_AFTER)
+        !is_true(pod, "Ready") && created(pod).is_some_and(|created| created <= now - EVENTS_AFTER)
     };
     let (mut sources, mut with_events, mut stuck) = (BTreeSet::new(), Vec::new(), 0);
     for pod in pods {

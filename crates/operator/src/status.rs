@@ -144,6 +144,11 @@ pub(crate) fn condition<'a>(status: &'a Value, kind: &str) -> Option<&'a Value> 
     items(status, "/conditions").iter().find(|condition| condition["type"] == kind)
 }
 
+/// Whether an object's condition is true.
+pub(crate) fn is_true(object: &Value, kind: &str) -> bool {
+    condition(&object["status"], kind).is_some_and(|found| found["status"] == "True")
+}
+
 /// Text for a status, an Event or the log: without credentials, safe for a terminal, and of at
 /// most `longest` bytes.
 pub(crate) fn clipped(message: &str, longest: usize) -> String {

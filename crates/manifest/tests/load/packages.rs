@@ -88,7 +88,7 @@ fn a_pattern_that_may_be_a_mistake_is_reported() {
         ("exclude: ['a.pem, a.key']", "matches no file to exclude"),
         ("exclude: ['*.@(pem']", "Error package.exclude[0]: the pattern has no closing `)`"),
         ("exclude: ['+(+(+(+(+(+(a))))))']", "levels deep"),
-        ("include: [../shared/**]", "matches no file to include"),
+        ("include: [../common/**]", "matches no file to include"),
     ] {
         let found = findings(&load_with(package));
         assert!(matches!(&found[..], [only] if only.contains(expected)), "{package}: {found:?}");

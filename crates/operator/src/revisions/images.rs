@@ -5,11 +5,10 @@
 
 use std::collections::BTreeMap;
 
-use candor_api::history::{Change, Image, Record};
+use candor_api::history::{Change, Image, Record, TEMPLATE};
 use serde_json::{Value, json};
 
 use super::history::History;
-use super::snapshot::TEMPLATE;
 use crate::apply::is_ending;
 use crate::key::{Resource, items, text};
 use crate::pins::ready_since;

@@ -23,7 +23,6 @@ use serde_json::{Value, json};
 use self::history::History;
 use self::observe::Changed;
 pub(crate) use self::phase::is_lack_of_room;
-pub(crate) use self::snapshot::TEMPLATE;
 use self::snapshot::{Draft, pods_of};
 pub(crate) use self::trial::is_trial;
 pub(crate) use self::upgrades::{Turn, Upgrades};

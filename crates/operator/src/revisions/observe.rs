@@ -2,17 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use candor_api::history::{Change, Phase, Record};
+use candor_api::history::{Change, Phase, Record, TEMPLATE};
 use serde_json::Value;
 
 use super::phase::Situation;
-use super::snapshot::TEMPLATE;
 use super::trial;
 use crate::apply::is_ending;
 use crate::key::{Key, Resource, items, text};
 use crate::kinds::scaling::is_on_demand;
 use crate::plan::{Cause, Need, World};
-use crate::status::{Health, condition};
+use crate::status::{Health, is_true};
 
 /// A Deployment whose pods the latest revision changes.
 pub(super) struct Changed<'a> {
@@ -164,12 +163,10 @@ pub(super) fn has_ready_pods(revision: &Record, world: &World<'_>) -> Result<boo
 }
 
 fn is_stalled(parent: &Value) -> bool {
-    let status = &parent["status"];
-    status["observedGeneration"] == parent["metadata"]["generation"]
-        && condition(status, "Stalled").is_some_and(|stalled| stalled["status"] == "True")
+    parent["status"]["observedGeneration"] == parent["metadata"]["generation"]
+        && is_true(parent, "Stalled")
 }
 
 fn is_ready(pod: &Value) -> bool {
-    let mut conditions = items(pod, "/status/conditions").iter();
-    !is_ending(pod) && conditions.any(|it| it["type"] == "Ready" && it["status"] == "True")
+    !is_ending(pod) && is_true(pod, "Ready")
 }

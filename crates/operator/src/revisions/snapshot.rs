@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use candor_api::Kind;
 use candor_api::history::{
-    Change, Manifest, Phase, Pods, Record, Snapshot, StoredField, is_setting, replica_fields,
+    Change, Manifest, Phase, Pods, Record, Snapshot, StoredField, TEMPLATE, is_setting,
+    replica_fields,
 };
 use serde_json::{Value, json};
 
@@ -14,9 +15,7 @@ use crate::json::{drop_nulls, remove};
 use crate::key::{items, text};
 use crate::kinds::is_inherited;
 use crate::kinds::scaling::is_on_demand;
-
-/// A pod's annotation, with the digest that its revision's record has for its Deployment.
-pub(crate) const TEMPLATE: &str = "candor.run/template";
+use crate::status::is_true;
 
 /// A revision before it is stored.
 pub(super) struct Draft {
@@ -54,8 +53,7 @@ impl Draft {
     /// The revision of Deployments that were made without a history, if they are known to work.
     pub(super) fn adopted(&self, parent: &Value, present: &[&Value]) -> Option<Self> {
         let status = &parent["status"];
-        let mut conditions = items(status, "/conditions").iter();
-        let was_ready = conditions.any(|it| it["type"] == "Ready" && it["status"] == "True");
+        let was_ready = is_true(parent, "Ready");
         let works = |deployment: &&Value| {
             let has_pods = deployment["status"]["availableReplicas"].as_i64() > Some(0);
             awaited(deployment).is_none() && (has_pods || is_on_demand(deployment))

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use candor_api::Kind;
-use candor_api::history::{Change, Phase, Pods};
+use candor_api::history::{Change, Phase, Pods, TEMPLATE};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ListParams, ObjectMeta};
 use kube::{Api, Client, ResourceExt};
@@ -16,9 +16,6 @@ use crate::delivery::{Stored, stamps};
 use crate::failure::Failure;
 use crate::format::{self, Format};
 use crate::output;
-
-/// A pod's annotation, which tells the revisions of one Deployment apart.
-const TEMPLATE: &str = "candor.run/template";
 
 /// A revision of any kind of workload.
 struct Entry {

@@ -1,6 +1,7 @@
 //! What a model's Deployments and pods show of where its calls can go, and of where they do.
 
 use candor_api::SeldonDeployment;
+use candor_api::history::TEMPLATE;
 use candor_api::model::stop::LONGEST_LINGER;
 use candor_api::model::{Address, PredictorLayout, Share, Split};
 use candor_api::scaling::LABEL;
@@ -12,7 +13,7 @@ use super::{PORTS, deployments, pod, weights};
 use crate::key::{Resource, text};
 use crate::kinds::scaling::is_on_demand;
 use crate::plan::{Condition, Need, Plan, World};
-use crate::revisions::{TEMPLATE, find, is_trial};
+use crate::revisions::{find, is_trial};
 
 /// The reasons of the condition `TrafficReady`.
 const IN_FORCE: &str = "WeightsInForce";

@@ -6,14 +6,13 @@ mod operator;
 
 use std::collections::BTreeSet;
 
-use candor_api::history::{LIMIT, Phase, Record, Snapshot};
+use candor_api::history::{LIMIT, Phase, Record, Snapshot, TEMPLATE};
 use proptest::prelude::*;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::cluster::Cluster;
 use super::is_trial;
-use super::snapshot::TEMPLATE;
 use crate::key::{Resource, text};
 use crate::kinds::scaling::is_on_demand;
 

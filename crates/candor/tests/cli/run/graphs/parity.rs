@@ -142,8 +142,13 @@ class Model:
     server.await_log("changes whenever the model loads");
     server.await_log("Reloaded");
     assert_eq!(server.log().matches("| loading").count(), 2);
+    // A save just after a load is taken for its output, and saves without a pause are one burst.
+    let mut saved: Option<std::time::Instant> = None;
     server.wait_until("new weights", || {
-        server.project.save("unit/weights", "second");
+        if saved.is_none_or(|at| at.elapsed().as_secs() >= 3) {
+            server.project.save("unit/weights", "second");
+            saved = Some(std::time::Instant::now());
+        }
         word(&server) == "second"
     });
 }
